@@ -35,7 +35,8 @@ use crate::snapshot::Snapshot;
 
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(2);
 /// After a start or a suspend, a node that is not Ready is not written off for this long.
-const TIME_TO_REPORT: Duration = Duration::from_secs(60);
+/// Kubernetes itself takes 50 s to miss a node, so a minute would leave the node only ten seconds.
+const TIME_TO_REPORT: Duration = Duration::from_secs(120);
 
 /// Runs until it is dropped.
 pub async fn run(scope: Arc<Scope>) {
