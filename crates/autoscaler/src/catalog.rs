@@ -30,7 +30,7 @@ pub struct Class {
     /// The limits on all of that provider's machines.
     pub provider_limits: Resources,
     pub spec: Option<Value>,
-    pub offerings: Vec<Offering>,
+    pub offerings: Arc<[Offering]>,
 }
 
 pub struct Catalog {
@@ -154,7 +154,7 @@ fn narrow<'a>(class: &'a Class, labels: &Labels, requirements: &[Requirement]) -
         let key = current_label(&requirement.key);
         if !is_well_known(key)
             && !variants[0].contains_key(key)
-            && class.offerings.iter().all(|one| !one.labels.contains_key(key))
+            && class.offerings.iter().all(|one| one.labels.get(key).is_none())
         {
             let with = |base: &Labels, value: &String| {
                 base.clone().into_iter().chain([(key.to_owned(), value.clone())]).collect()
@@ -169,12 +169,12 @@ fn narrow<'a>(class: &'a Class, labels: &Labels, requirements: &[Requirement]) -
         }
     }
     let mut choices = Vec::new();
-    for offering in &class.offerings {
+    for offering in class.offerings.iter() {
         let agrees = |own: &&Labels| {
             own.iter().all(|(key, value)| offering.labels.get(key).is_none_or(|theirs| theirs == value))
         };
         for own in variants.iter().filter(agrees) {
-            let labels: Labels = own.clone().into_iter().chain(offering.labels.clone()).collect();
+            let labels: Labels = own.clone().into_iter().chain(offering.labels.to_map()).collect();
             if tests.iter().all(|test| test.is_met_by(&labels)) {
                 choices.push(Choice { class, offering, labels });
             }
@@ -222,9 +222,10 @@ mod tests {
     /// The `cpus` and `team` labels of each choice, or the fault.
     fn narrowed(requirements: Value) -> String {
         let offering = |cpus: &str| Offering {
-            labels: [("cpus".to_owned(), cpus.to_owned()), (label::ARCH.to_owned(), "amd64".to_owned())].into(),
-            capacity: Resources::default(),
-            allocatable: Resources::default(),
+            labels: Labels::from([("cpus".to_owned(), cpus.to_owned()), (label::ARCH.to_owned(), "amd64".to_owned())])
+                .into(),
+            capacity: Arc::default(),
+            allocatable: Arc::default(),
             price_per_hour: 1.0,
         };
         let offerings = ["1", "2", "4"].map(offering).into();

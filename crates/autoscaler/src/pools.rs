@@ -45,7 +45,8 @@ pub fn usage(pool: &NodePool, catalog: &Catalog, snapshot: &Snapshot) -> Resourc
     for claim in snapshot.claims.iter().filter(|claim| is_from(claim, pool)) {
         let launched =
             claim.status.as_ref().map(|status| status.capacity.clone()).filter(|capacity| !capacity.is_empty());
-        let capacity = launched.or_else(|| Some(catalog.choice_for_claim(claim).ok()?.offering.capacity.clone()));
+        let capacity =
+            launched.or_else(|| Some(catalog.choice_for_claim(claim).ok()?.offering.capacity.as_ref().clone()));
         used.add_machine(&capacity.unwrap_or_default());
     }
     used

@@ -18,8 +18,10 @@ impl Usage {
     pub fn of_machines(world: &World) -> Self {
         let (mut usage, management) = (Self::default(), &world.scope.management);
         for machine in management.machines.list() {
-            let capacity =
-                machine.capacity().cloned().or_else(|| Some(management.offering_of(&machine).ok()?.capacity));
+            let capacity = machine
+                .capacity()
+                .cloned()
+                .or_else(|| Some(management.offering_of(&machine).ok()?.capacity.as_ref().clone()));
             let capacity = capacity.unwrap_or_default();
             usage.by_provider.entry(machine.spec.provider.clone()).or_default().add_machine(&capacity);
             if machine.spec.cluster_id == world.scope.id {

@@ -94,9 +94,9 @@ impl Machines {
             Ok(Offering { labels, capacity, allocatable, price_per_hour }) => {
                 status = MachineStatus {
                     phase: Phase::Launching,
-                    labels,
-                    capacity,
-                    allocatable,
+                    labels: labels.to_map(),
+                    capacity: Arc::unwrap_or_clone(capacity),
+                    allocatable: Arc::unwrap_or_clone(allocatable),
                     price_per_hour: Some(price_per_hour),
                     ..status
                 };

@@ -1,11 +1,9 @@
 //! What a pod asks of a node.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::fmt;
 
-use crate::Resources;
-
-pub type Labels = BTreeMap<String, String>;
+use crate::{Labels, Resources};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Demand {

@@ -5,13 +5,15 @@
 
 mod constraint;
 mod explain;
+mod labels;
 mod pack;
 mod room;
 
 use std::collections::BTreeMap;
 
-pub use constraint::{Demand, Labels, Requirement, Taint, Test, Toleration};
+pub use constraint::{Demand, Requirement, Taint, Test, Toleration};
 pub use explain::Reason;
+pub use labels::{Labels, NodeLabels};
 pub use room::Room;
 
 /// Amounts by resource name, in any unit that is the same throughout a problem.

@@ -7,8 +7,8 @@ mod balancer;
 mod scope;
 mod volumes;
 
-use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr};
+use std::sync::Arc;
 
 use anyhow::Result;
 use async_trait::async_trait;
@@ -22,6 +22,7 @@ use slipway_api::quantity::Resources;
 
 pub use balancer::{Balancer, BalancerPort, Balancers, Protocol};
 pub use scope::{Management, Scope};
+pub use slipway_planner::{Labels, NodeLabels};
 pub use volumes::Volumes;
 
 #[async_trait]
@@ -44,8 +45,9 @@ pub trait Provider: Send + Sync {
     /// The most that it gives to all clusters together, unless its Provider object says otherwise.
     fn limits(&self) -> Resources;
 
-    /// What can be bought with the spec of one of its node classes.
-    fn offerings(&self, node_class: Option<&serde_json::Value>) -> Result<Vec<Offering>>;
+    /// What can be bought with the spec of one of its node classes. A provider with a long list returns the same `Arc`
+    /// until the list changes, and callers keep what they derive from it for as long.
+    fn offerings(&self, node_class: Option<&serde_json::Value>) -> Result<Arc<[Offering]>>;
 
     /// Makes the machine exist and run. One that already exists keeps the identity that it joined with.
     async fn launch(&self, machine: &Machine, join: &Join) -> Result<Instance>;
@@ -80,15 +82,16 @@ pub trait Provider: Send + Sync {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Offering {
     /// What its Node would be labelled with: at least type, zone, capacity type, architecture and system.
-    pub labels: BTreeMap<String, String>,
-    pub capacity: Resources,
-    pub allocatable: Resources,
+    pub labels: NodeLabels,
+    /// Shared by the offerings of one type.
+    pub capacity: Arc<Resources>,
+    pub allocatable: Arc<Resources>,
     pub price_per_hour: f64,
 }
 
 impl Offering {
     pub fn label(&self, key: &str) -> &str {
-        self.labels.get(key).map_or("", String::as_str)
+        self.labels.get(key).unwrap_or_default()
     }
 
     pub fn is_for(&self, machine: &Machine) -> bool {

@@ -53,7 +53,7 @@ impl Management {
     /// The offering that a Machine asks for, if its provider has it.
     pub fn offering_of(&self, machine: &Machine) -> Result<Offering> {
         let offerings = self.provider(&machine.spec.provider)?.offerings(machine.spec.node_class.as_ref())?;
-        let found = offerings.into_iter().find(|offering| offering.is_for(machine));
+        let found = offerings.iter().find(|offering| offering.is_for(machine)).cloned();
         found.with_context(|| {
             format!("Provider {} does not offer {}", machine.spec.provider, machine.spec.instance_type)
         })

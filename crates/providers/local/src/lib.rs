@@ -139,8 +139,8 @@ impl Provider for Local {
         shapes::limits(self.capacity)
     }
 
-    fn offerings(&self, node_class: Option<&Value>) -> Result<Vec<Offering>> {
-        Ok(shapes::offerings(self.capacity, &class_of(node_class)?))
+    fn offerings(&self, node_class: Option<&Value>) -> Result<Arc<[Offering]>> {
+        Ok(shapes::offerings(self.capacity, &class_of(node_class)?).into())
     }
 
     async fn launch(&self, machine: &Machine, join: &Join) -> Result<Instance> {

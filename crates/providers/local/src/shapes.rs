@@ -4,7 +4,7 @@ use slipway_api::names::label;
 use slipway_api::provider::LocalNodeClassSpec;
 use slipway_api::quantity::{CPU, EPHEMERAL_STORAGE, MEMORY, PODS, Resources};
 use slipway_host::Capacity;
-use slipway_provider::Offering;
+use slipway_provider::{Labels, Offering};
 
 const GIB: i64 = 1 << 30;
 /// Pods ask for far more CPU than they use, so more may be promised than there is. Memory may not.
@@ -48,9 +48,9 @@ fn offering(cpus: i64, gibibytes: i64, host: Capacity, class: &LocalNodeClassSpe
         Resources::from([(CPU, millicores), (MEMORY, bytes), (PODS, class.max_pods.into()), (EPHEMERAL_STORAGE, disk)])
     };
     Offering {
-        labels: labels.map(|(key, value)| (key.to_owned(), value)).into(),
-        capacity: size(cpus * 1000, gibibytes * GIB),
-        allocatable: size(cpus * 1000 - RESERVED_MILLICORES, gibibytes * GIB - RESERVED_BYTES - EVICTION_BYTES),
+        labels: Labels::from(labels.map(|(key, value)| (key.to_owned(), value))).into(),
+        capacity: size(cpus * 1000, gibibytes * GIB).into(),
+        allocatable: size(cpus * 1000 - RESERVED_MILLICORES, gibibytes * GIB - RESERVED_BYTES - EVICTION_BYTES).into(),
         price_per_hour: (PRICE_OF_NODE + cpus * PRICE_OF_CPU + gibibytes * PRICE_OF_GIB) as f64 / 1000.0,
     }
 }
