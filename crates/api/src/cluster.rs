@@ -5,8 +5,9 @@ use jiff::Timestamp;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::ValidationRule;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::CustomResource;
-use schemars::JsonSchema;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use crate::condition::Condition;
 use crate::duration::Span;
@@ -39,10 +40,7 @@ pub const UP_TO_DATE: &str = "UpToDate";
 #[kube(printcolumn = r#"{"name": "Version", "type": "string", "jsonPath": ".status.version"}"#)]
 #[kube(printcolumn = r#"{"name": "Endpoint", "type": "string", "jsonPath": ".status.endpoint"}"#)]
 #[kube(printcolumn = r#"{"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"}"#)]
-#[schemars(extend("x-kubernetes-validations" = rule(
-    "!has(self.ttl) || self.ttl == 'Never' || self.deletionPolicy != 'Refuse'",
-    "a cluster with deletionPolicy Refuse cannot have a ttl",
-)))]
+#[schemars(extend("x-kubernetes-validations" = ClusterSpec::rules()))]
 #[serde(default, rename_all = "camelCase")]
 pub struct ClusterSpec {
     /// The Kubernetes version, such as v1.34.3, or v1.33 for the pinned patch of that minor.
@@ -60,6 +58,69 @@ pub struct ClusterSpec {
     pub ttl: Option<Span>,
     /// Delete: its data goes with it. Retain: its objects, keys and volumes are kept. Refuse: it cannot be deleted.
     pub deletion_policy: DeletionPolicy,
+    /// What Slipway's controllers may do in it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub controllers: Option<Controllers>,
+    /// Attaches an existing cluster, instead of hosting a new one. The Secret is in the Cluster's namespace.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kubeconfig_secret_ref: Option<SecretRef>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Controllers {
+    /// Absent: Active, or Observe in an attached cluster.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(default, schema_with = "Mode::schema")]
+    pub autoscaler: Option<Mode>,
+    /// Absent: Active, or Off in an attached cluster.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(default, schema_with = "Mode::schema")]
+    pub cloud: Option<Mode>,
+}
+
+/// Active: it acts. Observe: it says what it would do, and writes nothing to the cluster. Off: it does not look.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "Value")]
+pub enum Mode {
+    Active,
+    Observe,
+    Off,
+}
+
+/// kubectl reads a bare `Off` in YAML as `false`.
+impl TryFrom<Value> for Mode {
+    type Error = String;
+
+    fn try_from(value: Value) -> Result<Self, String> {
+        match value.as_str() {
+            Some("Active") => Ok(Self::Active),
+            Some("Observe") => Ok(Self::Observe),
+            _ if value == "Off" || value == false => Ok(Self::Off),
+            _ => Err(format!("{value} is not Active, Observe or Off")),
+        }
+    }
+}
+
+impl Mode {
+    fn schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({"x-kubernetes-preserve-unknown-fields": true, "enum": ["Active", "Observe", "Off", false]})
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct SecretRef {
+    #[schemars(length(max = 253), pattern("^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$"))]
+    pub name: String,
+    /// Absent: value.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 253))]
+    pub key: Option<String>,
+}
+
+impl SecretRef {
+    pub fn key(&self) -> &str {
+        self.key.as_deref().unwrap_or(names::KUBECONFIG_KEY)
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -80,11 +141,45 @@ impl Default for ClusterSpec {
             addons: Addons::default(),
             ttl: None,
             deletion_policy: DeletionPolicy::default(),
+            controllers: None,
+            kubeconfig_secret_ref: None,
         }
     }
 }
 
 impl ClusterSpec {
+    fn rules() -> Vec<ValidationRule> {
+        [
+            rule(
+                "!has(self.ttl) || self.ttl == 'Never' || self.deletionPolicy != 'Refuse'",
+                "a cluster with deletionPolicy Refuse cannot have a ttl",
+            ),
+            rule(
+                "has(self.kubeconfigSecretRef) == has(oldSelf.kubeconfigSecretRef)",
+                "kubeconfigSecretRef cannot be added or removed; create a new Cluster",
+            ),
+            rule(
+                "!has(self.kubeconfigSecretRef) || self.deletionPolicy != 'Retain'",
+                "an attached cluster cannot have deletionPolicy Retain; deleting it only detaches it",
+            ),
+        ]
+        .concat()
+    }
+
+    pub fn is_attached(&self) -> bool {
+        self.kubeconfig_secret_ref.is_some()
+    }
+
+    pub fn autoscaler_mode(&self) -> Mode {
+        let usual = if self.is_attached() { Mode::Observe } else { Mode::Active };
+        self.controllers.and_then(|controllers| controllers.autoscaler).unwrap_or(usual)
+    }
+
+    pub fn cloud_mode(&self) -> Mode {
+        let usual = if self.is_attached() { Mode::Off } else { Mode::Active };
+        self.controllers.and_then(|controllers| controllers.cloud).unwrap_or(usual)
+    }
+
     pub fn may_use(&self, provider: &str) -> bool {
         self.providers.as_ref().is_none_or(|allowed| allowed.iter().any(|name| name == provider))
     }

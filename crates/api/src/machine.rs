@@ -8,9 +8,12 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::condition::Condition;
+use crate::condition::{self, Condition, READY};
 use crate::quantity::Resources;
 use crate::schema::rule;
+
+/// The reason of a Machine's Ready condition when its provider had none of its offering left. It is not tried again.
+pub const SOLD_OUT: &str = "SoldOut";
 
 /// One machine of one cluster. Its Node has the same name.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, CustomResource, JsonSchema)]
@@ -93,6 +96,10 @@ impl Machine {
     /// Its capacity, once limits have admitted it.
     pub fn capacity(&self) -> Option<&Resources> {
         self.status.as_ref().map(|status| &status.capacity).filter(|capacity| !capacity.is_empty())
+    }
+
+    pub fn is_sold_out(&self) -> bool {
+        condition::find(self.conditions(), READY).is_some_and(|ready| ready.reason == SOLD_OUT)
     }
 
     pub fn conditions(&self) -> &[Condition] {

@@ -4,20 +4,21 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use async_trait::async_trait;
-use kube::Api;
-use kube::api::{ApiResource, DynamicObject, GroupVersionKind, Patch, PatchParams};
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use kube::api::{ApiResource, DynamicObject, GroupVersionKind, Patch, PatchParams, PostParams};
+use kube::{Api, ResourceExt};
 use serde_json::{Value, json};
-use slipway_api::NodePool;
 use slipway_api::cluster::AUTOSCALER_READY;
 use slipway_api::condition::Finding;
 use slipway_api::names::MANAGER;
+use slipway_api::{Cluster, NodePool};
 use slipway_operator::{Keeper, Key, Next, Pass, describe, run_passes};
 use slipway_provider::{Provider, Scope};
 use tokio::sync::Notify;
 
 /// `attempted` is notified after each attempt.
 pub async fn run(scope: Arc<Scope>, attempted: Arc<Notify>) {
-    let wake = scope.wake().on(&scope.management.provider_objects);
+    let wake = scope.wake_on_cluster().on(&scope.management.provider_objects);
     let keeper = Keeper::new(scope.tenant.clone(), wake.trigger());
     let name = format!("autoscaler of {} (kinds)", scope.key);
     run_passes(name, wake, Installer { scope, keeper, attempted }).await;
@@ -41,6 +42,12 @@ struct Installer {
 #[async_trait]
 impl Pass for Installer {
     async fn pass(&mut self) -> Result<Next> {
+        if let Err(hindrance) = self.scope.may_scale() {
+            // Holding back is no fault, and leaves the cluster Ready.
+            self.scope.report(AUTOSCALER_READY, Finding { holds: true, ..hindrance });
+            self.attempted.notify_one();
+            return Ok(Next::OnChange);
+        }
         let outcome = self.install().await;
         match &outcome {
             Ok(()) => self.scope.report(AUTOSCALER_READY, Finding::yes("Running")),
@@ -56,6 +63,9 @@ impl Pass for Installer {
 impl Installer {
     async fn install(&mut self) -> Result<()> {
         let (cluster, management) = (self.scope.cluster()?, self.scope.management.clone());
+        if cluster.spec.is_attached() {
+            return self.add_missing_kinds(&cluster).await;
+        }
         let classes = management.providers.iter().map(|provider| json!(provider.node_class()));
         self.keeper
             .keep("autoscaler", slipway_api::tenant_crds().iter().map(|crd| json!(crd)).chain(classes).collect())
@@ -79,6 +89,19 @@ impl Installer {
             }
             self.scope.seeded.lock().insert(name);
             self.scope.refresh();
+        }
+        Ok(())
+    }
+
+    /// The kinds that an attached cluster has are its owner's, even those that Slipway once made.
+    async fn add_missing_kinds(&self, cluster: &Cluster) -> Result<()> {
+        let api = Api::<CustomResourceDefinition>::all(self.scope.tenant.client.clone());
+        let providers = self.scope.management.providers.iter();
+        let usable = providers.filter(|provider| provider.is_simulated() && cluster.spec.may_use(provider.name()));
+        for crd in slipway_api::tenant_crds().iter().chain(usable.map(|provider| provider.node_class())) {
+            if api.get_metadata_opt(&crd.name_any()).await?.is_none() && self.scope.may_scale().is_ok() {
+                api.create(&PostParams::default(), crd).await?;
+            }
         }
         Ok(())
     }

@@ -8,12 +8,12 @@ use async_trait::async_trait;
 use jiff::Timestamp;
 use kube::ResourceExt;
 use slipway_api::condition::{self, Finding, READY};
-use slipway_api::machine::{self, MachineStatus, Phase};
+use slipway_api::machine::{self, MachineSpec, MachineStatus, Phase, SOLD_OUT};
 use slipway_api::names::{FINALIZER, SYSTEM_NAMESPACE};
 use slipway_api::{Cluster, Machine, quantity};
 use slipway_control_plane::ControlPlanes;
 use slipway_operator::{Key, Next, Reconcile, awake, describe};
-use slipway_provider::{Join, Management, Offering, Provider};
+use slipway_provider::{Join, Management, Offering, Provider, SoldOut};
 
 use crate::plane_key;
 
@@ -44,6 +44,7 @@ impl Reconcile for Machines {
         }
         let machine = self.management.machines.add_finalizer(&machine, FINALIZER).await?;
         match cluster {
+            Some(_) if machine.is_sold_out() => Ok(Next::OnChange),
             Some(cluster) if machine.capacity().is_none() => self.admit(&machine, &cluster).await,
             Some(_) => self.keep_running(&machine).await,
             // The Cluster controller deletes the Machines of a control plane; this is for one that has none.
@@ -154,10 +155,23 @@ impl Machines {
                 status.addresses.clone_from(&instance.addresses);
                 instance.fault.as_ref().map_or_else(|| Finding::yes("Running"), |fault| Finding::no("Unhealthy", fault))
             }
+            Err(error) if error.is::<SoldOut>() && machine.provider_id().is_none() => {
+                return self.give_up(machine, status).await;
+            }
             Err(error) => Finding::no("LaunchFailed", describe(error)),
         };
         self.record(machine, status, finding).await?;
         launched.map(|_| Next::After(RECHECK))
+    }
+
+    /// The shortage is known before the Machine says so, or its pods would be planned onto the same offering again.
+    /// Like one that limits have refused, the Machine then counts for nothing.
+    async fn give_up(&self, machine: &Machine, status: MachineStatus) -> Result<Next> {
+        self.management.record_sold_out(machine);
+        let MachineSpec { instance_type, zone, capacity_type, .. } = &machine.spec;
+        let finding = Finding::no(SOLD_OUT, format!("{capacity_type} {instance_type} is sold out in {zone}"));
+        let status = MachineStatus { conditions: status.conditions, ..MachineStatus::default() };
+        self.record(machine, status, finding).await.map(|()| Next::OnChange)
     }
 
     /// Connections are waited for only while the cluster itself stays.

@@ -104,7 +104,11 @@ fn trim_pod(pod: &mut Pod) {
     keep_annotations(pod, "karpenter.sh/");
     pod.spec.iter_mut().for_each(trim_pod_spec);
     pod.status = pod.status.take().map(|status| PodStatus {
-        conditions: status.conditions.map(|all| all.into_iter().filter(|one| one.type_ == "PodScheduled").collect()),
+        conditions: status
+            .conditions
+            .map(|all| all.into_iter().filter(|one| ["PodScheduled", "Ready"].contains(&one.type_.as_str())).collect()),
+        phase: status.phase,
+        start_time: status.start_time,
         nominated_node_name: status.nominated_node_name,
         ..PodStatus::default()
     });

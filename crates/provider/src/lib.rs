@@ -4,7 +4,9 @@
 //! tenant says about itself.
 
 mod balancer;
+mod rival;
 mod scope;
+mod sold_out;
 mod volumes;
 
 use std::net::{IpAddr, Ipv4Addr};
@@ -23,6 +25,7 @@ use slipway_api::quantity::Resources;
 pub use balancer::{Balancer, BalancerPort, Balancers, Protocol};
 pub use scope::{Management, Scope};
 pub use slipway_planner::{Labels, NodeLabels};
+pub use sold_out::{OfferingKey, SoldOut};
 pub use volumes::Volumes;
 
 #[async_trait]
@@ -32,6 +35,11 @@ pub trait Provider: Send + Sync {
 
     /// The kind by which a NodePool selects this provider.
     fn node_class(&self) -> &CustomResourceDefinition;
+
+    /// Whether its nodes only pretend. They need no kubelet, no credentials and no network.
+    fn is_simulated(&self) -> bool {
+        false
+    }
 
     /// What its Provider object starts with.
     fn default_spec(&self) -> ProviderSpec;
@@ -50,6 +58,7 @@ pub trait Provider: Send + Sync {
     fn offerings(&self, node_class: Option<&serde_json::Value>) -> Result<Arc<[Offering]>>;
 
     /// Makes the machine exist and run. One that already exists keeps the identity that it joined with.
+    /// The error is a [`SoldOut`] when another offering might do better.
     async fn launch(&self, machine: &Machine, join: &Join) -> Result<Instance>;
 
     /// `None` only when the machine is certainly gone; any doubt is an error.

@@ -6,13 +6,15 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use kube::Client;
 use parking_lot::Mutex;
+use slipway_api::cluster::Mode;
 use slipway_api::condition::Finding;
 use slipway_api::names::SYSTEM_NAMESPACE;
 use slipway_api::quantity::Resources;
 use slipway_api::{Cluster, Machine};
 use slipway_operator::{Cache, Key, Queue, Selection, Tenant, Wake};
 
-use crate::{Offering, Provider};
+use crate::sold_out::Shortages;
+use crate::{Offering, OfferingKey, Provider, rival};
 
 pub struct Management {
     pub client: Client,
@@ -21,6 +23,7 @@ pub struct Management {
     pub machines: Cache<Machine>,
     pub provider_objects: Cache<slipway_api::Provider>,
     pub providers: Vec<Arc<dyn Provider>>,
+    shortages: Shortages,
 }
 
 impl Management {
@@ -32,6 +35,7 @@ impl Management {
             machines: Cache::start(client, (), own),
             provider_objects: Cache::all(client),
             providers,
+            shortages: Shortages::default(),
         }
     }
 
@@ -57,6 +61,16 @@ impl Management {
         found.with_context(|| {
             format!("Provider {} does not offer {}", machine.spec.provider, machine.spec.instance_type)
         })
+    }
+
+    /// What any cluster has lately found sold out. It is the same `Arc` until that changes.
+    /// A cluster plans with [`Scope::sold_out`], which leaves out what other tenants have only simulated.
+    pub fn sold_out(&self, provider: &str) -> Arc<BTreeSet<OfferingKey>> {
+        self.shortages.of(provider, None)
+    }
+
+    pub fn record_sold_out(&self, machine: &Machine) {
+        self.shortages.record(&machine.spec);
     }
 
     /// The limits on all of a provider's machines, or why this cluster can have none of them.
@@ -86,12 +100,69 @@ pub struct Scope {
     pub seeded: Mutex<BTreeSet<String>>,
     findings: Mutex<BTreeMap<&'static str, Finding>>,
     cluster_queue: Queue,
+    /// Why Karpenter may be at work here. Only attached clusters look.
+    rival: Mutex<Option<Finding>>,
+    /// The controllers to wake for a change that no cache announces.
+    sleepers: Mutex<Vec<Box<dyn Fn() + Send + Sync>>>,
 }
 
 impl Scope {
     /// The Cluster is poked in `cluster_queue` when a finding changes.
     pub fn new(id: String, key: Key, tenant: Arc<Tenant>, management: Arc<Management>, cluster_queue: Queue) -> Self {
-        Self { id, key, tenant, management, seeded: Mutex::default(), findings: Mutex::default(), cluster_queue }
+        Self {
+            id,
+            key,
+            tenant,
+            management,
+            seeded: Mutex::default(),
+            findings: Mutex::default(),
+            cluster_queue,
+            rival: Mutex::new(Some(rival::not_yet_read())),
+            sleepers: Mutex::default(),
+        }
+    }
+
+    /// Follows what changes with time alone: Karpenter's lease, and sold-out offerings. Runs until it is dropped.
+    pub async fn keep_watch(self: Arc<Self>) {
+        let lease = async {
+            match self.cluster() {
+                Ok(cluster) if !cluster.spec.is_attached() => {}
+                _ => rival::watch(self.clone()).await,
+            }
+        };
+        tokio::join!(lease, self.management.shortages.on_change(|| self.rouse()));
+    }
+
+    /// Whether the autoscaler may write to the cluster now, and if not, why. [`Self::wake`] covers every change of it.
+    pub fn may_scale(&self) -> Result<(), Finding> {
+        let cluster = self.cluster().map_err(|gone| Finding::no("Gone", gone.to_string()))?;
+        match cluster.spec.autoscaler_mode() {
+            Mode::Off => Err(Finding::no("Off", "spec.controllers.autoscaler is Off")),
+            Mode::Observe => {
+                Err(Finding::no("Observing", "it changes nothing until spec.controllers.autoscaler is Active"))
+            }
+            Mode::Active if cluster.spec.is_attached() => self.rival().map_or(Ok(()), Err),
+            Mode::Active => Ok(()),
+        }
+    }
+
+    /// Why Karpenter may be at work in this attached cluster.
+    pub fn rival(&self) -> Option<Finding> {
+        self.rival.lock().clone()
+    }
+
+    pub(crate) fn set_rival(&self, rival: Option<Finding>) {
+        if std::mem::replace(&mut *self.rival.lock(), rival.clone()) != rival {
+            self.rouse();
+        }
+    }
+
+    /// What this cluster should not ask a provider for at present. It is the same `Arc` until that changes.
+    pub fn sold_out(&self, provider: &str) -> Arc<BTreeSet<OfferingKey>> {
+        match self.management.provider(provider) {
+            Ok(known) if known.is_simulated() => self.management.shortages.of(provider, Some(&self.id)),
+            _ => self.management.sold_out(provider),
+        }
     }
 
     pub fn cluster(&self) -> Result<Arc<Cluster>> {
@@ -109,12 +180,22 @@ impl Scope {
         machine.filter(|machine| machine.spec.cluster_id == self.id)
     }
 
-    /// Wakes a controller when the Cluster or one of its Machines changes.
+    /// Wakes a controller when the Cluster, one of its Machines, [`Self::may_scale`] or what is sold out changes.
     pub fn wake(&self) -> Wake {
-        let (id, key) = (self.id.clone(), self.key.clone());
-        Wake::default()
-            .on_some(&self.management.machines, move |machine| machine.spec.cluster_id == id)
-            .on_some(&self.management.clusters, move |cluster| Key::of(cluster) == key)
+        let id = self.id.clone();
+        self.wake_on_cluster().on_some(&self.management.machines, move |machine| machine.spec.cluster_id == id)
+    }
+
+    /// The same, without the Machines.
+    pub fn wake_on_cluster(&self) -> Wake {
+        let key = self.key.clone();
+        let wake = Wake::default().on_some(&self.management.clusters, move |cluster| Key::of(cluster) == key);
+        self.sleepers.lock().push(Box::new(wake.trigger()));
+        wake
+    }
+
+    fn rouse(&self) {
+        self.sleepers.lock().iter().for_each(|wake| wake());
     }
 
     /// Sets a condition of the Cluster.

@@ -169,8 +169,9 @@ impl Clusters {
         let autoscaler = slipway_autoscaler::run(scope.clone());
         let cloud =
             slipway_cloud_controller::run(scope.clone(), session.network.pod_range(), session.network.service_range());
+        let watch = scope.clone().keep_watch();
         let task = tokio::spawn(async move {
-            tokio::join!(autoscaler, cloud);
+            tokio::join!(autoscaler, cloud, watch);
         });
         running.insert(key, Running { scope: scope.clone(), task: AbortOnDropHandle::new(task) });
         scope
