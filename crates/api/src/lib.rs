@@ -36,7 +36,7 @@ pub fn management_crds(network: &cluster::Network) -> Vec<CustomResourceDefiniti
 
 /// The kinds that live in every cluster, beside the node classes of its providers.
 pub fn tenant_crds() -> Vec<CustomResourceDefinition> {
-    vec![NodePool::crd(), NodeClaim::crd()]
+    vec![karpenter::node_pool_crd(), NodeClaim::crd()]
 }
 
 /// [`LocalNodeClass`], whose `spec` may be left out.

@@ -23,9 +23,18 @@ pub(crate) fn default_spec(crd: &mut CustomResourceDefinition) {
 }
 
 pub(crate) fn set_default(crd: &mut CustomResourceDefinition, path: &[&str], value: serde_json::Value) {
-    let fields = roots(crd)
-        .filter_map(|root| path.iter().try_fold(root, |field, name| field.properties.as_mut()?.get_mut(*name)));
-    fields.for_each(|field| field.default = Some(JSON(value.clone())));
+    fields(crd, path).for_each(|field| field.default = Some(JSON(value.clone())));
+}
+
+/// Adds a rule to a field in this kind alone, where other kinds share the field's type.
+pub(crate) fn add_rule(crd: &mut CustomResourceDefinition, path: &[&str], expression: &str, message: &str) {
+    for field in fields(crd, path) {
+        field.x_kubernetes_validations.get_or_insert_default().extend(rule(expression, message));
+    }
+}
+
+fn fields<'a>(crd: &'a mut CustomResourceDefinition, path: &[&str]) -> impl Iterator<Item = &'a mut JSONSchemaProps> {
+    roots(crd).filter_map(|root| path.iter().try_fold(root, |field, name| field.properties.as_mut()?.get_mut(*name)))
 }
 
 fn roots(crd: &mut CustomResourceDefinition) -> impl Iterator<Item = &mut JSONSchemaProps> {

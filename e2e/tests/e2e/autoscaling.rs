@@ -139,10 +139,10 @@ fn a_bad_pool_or_a_node_that_never_starts_is_named_and_holds_nothing_up() {
     team.run("wait nodepool/batch --for=condition=Ready");
     team.patch(
         "nodepool batch",
-        json!({"spec": {"weight": 100, "template": {"metadata": {"labels": {"team": "a b"}}}}}),
+        json!({"spec": {"weight": 100, "template": {"metadata": {"annotations": {"a b": "c"}}}}}),
     );
     let ready = || condition(&team.get("nodepool batch"), "Ready");
-    until("the pool names its fault", ready, |ready| text(&ready["message"]).contains("label team: the value \"a b\""));
+    until("the pool names its fault", ready, |ready| text(&ready["message"]).contains("annotation key \"a b\""));
 
     // Nothing will ever remove this taint.
     let stuck = json!({"template": {"spec": {"startupTaints": [{"key": "never", "effect": "NoSchedule"}]}}});

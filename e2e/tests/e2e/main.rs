@@ -11,6 +11,7 @@ mod images;
 mod isolation;
 mod leftovers;
 mod manifests;
+mod node_pools;
 mod restarts;
 mod rootless;
 mod users;

@@ -1,24 +1,42 @@
 //! Karpenter's `karpenter.sh/v1` kinds, which live in each cluster.
 
+mod disruption;
+mod hash;
+mod labels;
 mod node_claim;
 mod node_pool;
+mod requirement;
+mod rules;
 mod validation;
+mod window;
 
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
-use crate::schema::rule;
+pub use disruption::*;
+pub use hash::HASH_VERSION;
 pub use node_claim::*;
 pub use node_pool::*;
+pub use requirement::*;
+pub(crate) use rules::node_pool_crd;
 pub use validation::check_node;
 
 /// Holds a NodeClaim and its Node until the machine has been drained and terminated.
 pub const FINALIZER: &str = "karpenter.sh/termination";
 
+/// The annotation, on a pool and on its claims, that holds [`NodePool::template_hash`].
+pub const NODE_POOL_HASH: &str = "karpenter.sh/nodepool-hash";
+/// The annotation that says how that hash was made. Hashes of different versions cannot be compared.
+pub const NODE_POOL_HASH_VERSION: &str = "karpenter.sh/nodepool-hash-version";
+/// The annotation on a departing claim that says when its grace period ends, in RFC 3339.
+pub const TERMINATION_TIMESTAMP: &str = "karpenter.sh/nodeclaim-termination-timestamp";
+
 /// The node class, which also says which provider the nodes come from.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 pub struct NodeClassRef {
-    #[schemars(length(min = 1))]
+    /// Its API group. A version after the group is ignored.
+    #[serde(deserialize_with = "without_version")]
+    #[schemars(length(min = 1), pattern("^[^/]"))]
     pub group: String,
     #[schemars(length(min = 1))]
     pub kind: String,
@@ -26,36 +44,9 @@ pub struct NodeClassRef {
     pub name: String,
 }
 
-/// A condition on one label of a node.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[schemars(extend("x-kubernetes-validations" = rule("self.operator != 'In' || (has(self.values) && size(self.values) > 0)", "operator In needs at least one value")))]
-#[serde(rename_all = "camelCase")]
-pub struct Requirement {
-    #[schemars(length(min = 1, max = 316))]
-    pub key: String,
-    pub operator: Operator,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub values: Vec<String>,
-    /// How many different values a launch should be able to choose from.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(range(min = 1, max = 50))]
-    pub min_values: Option<i32>,
-}
-
-impl Requirement {
-    pub fn is(key: &str, value: &str) -> Self {
-        Self { key: key.to_owned(), operator: Operator::In, values: vec![value.to_owned()], min_values: None }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub enum Operator {
-    In,
-    NotIn,
-    Exists,
-    DoesNotExist,
-    Gt,
-    Lt,
-    Gte,
-    Lte,
+/// Some of Karpenter's own examples give the class's `apiVersion` as its group.
+fn without_version<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
+    let mut group = String::deserialize(deserializer)?;
+    group.truncate(group.find('/').unwrap_or(group.len()));
+    Ok(group)
 }

@@ -5,13 +5,16 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{NodeClassRef, Requirement};
+use super::rules::{self, MOST_LABELS, MOST_REQUIREMENTS, MOST_WEIGHT};
+use super::{Disruption, NodeClassRef, Requirement};
 use crate::condition::Condition;
 use crate::duration::Span;
 use crate::quantity::Resources;
 
 pub const VALIDATION_SUCCEEDED: &str = "ValidationSucceeded";
 pub const NODE_CLASS_READY: &str = "NodeClassReady";
+/// Whether the pool's latest machines have joined the cluster. It has no bearing on `Ready`.
+pub const NODE_REGISTRATION_HEALTHY: &str = "NodeRegistrationHealthy";
 /// False while the pool sets a field that Slipway accepts but does not act on.
 pub const FULLY_SUPPORTED: &str = "FullySupported";
 
@@ -25,6 +28,11 @@ pub const FULLY_SUPPORTED: &str = "FullySupported";
     printcolumn = r#"{"name": "Ready", "type": "string", "jsonPath": ".status.conditions[?(@.type==\"Ready\")].status"}"#
 )]
 #[kube(printcolumn = r#"{"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"}"#)]
+#[kube(printcolumn = r#"{"name": "Weight", "type": "integer", "jsonPath": ".spec.weight", "priority": 1}"#)]
+#[kube(printcolumn = r#"{"name": "CPU", "type": "string", "jsonPath": ".status.resources.cpu", "priority": 1}"#)]
+#[kube(printcolumn = r#"{"name": "Memory", "type": "string", "jsonPath": ".status.resources.memory", "priority": 1}"#)]
+#[kube(scale(spec_replicas_path = ".spec.replicas", status_replicas_path = ".status.nodes"))]
+#[schemars(extend("x-kubernetes-validations" = rules::for_pool()))]
 pub struct NodePoolSpec {
     pub template: Template,
     #[serde(default)]
@@ -34,9 +42,9 @@ pub struct NodePoolSpec {
     pub limits: Resources,
     /// Pools of higher weight are tried first. Among equal weights, the cheapest wins.
     #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(range(min = 1, max = 100))]
+    #[schemars(range(min = 1, max = MOST_WEIGHT))]
     pub weight: Option<i32>,
-    /// A fixed number of nodes.
+    /// A fixed number of nodes, whatever the pods need. It cannot be added to a pool or removed from one.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 0))]
     pub replicas: Option<i64>,
@@ -55,6 +63,8 @@ pub struct Template {
 #[serde(default)]
 pub struct TemplateMetadata {
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(extend("maxProperties" = MOST_LABELS, "additionalProperties" = rules::label_value()))]
+    #[schemars(extend("x-kubernetes-validations" = rules::for_labels()))]
     pub labels: BTreeMap<String, String>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub annotations: BTreeMap<String, String>,
@@ -65,18 +75,22 @@ pub struct TemplateMetadata {
 pub struct NodeSettings {
     pub node_class_ref: NodeClassRef,
     /// A node must meet all of these.
-    #[schemars(length(max = 100))]
+    #[schemars(length(max = MOST_REQUIREMENTS))]
     pub requirements: Vec<Requirement>,
+    /// Only pods that tolerate these run on the node.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(schema_with = "rules::taints")]
     pub taints: Vec<Taint>,
     /// Taints that something on the node removes once it has started. Pods need not tolerate them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(schema_with = "rules::taints")]
     pub startup_taints: Vec<Taint>,
     /// The age at which a node is drained and removed.
     #[serde(default = "default_expiry")]
     pub expire_after: Span,
     /// How long a drain may take before the node is removed regardless.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(extend("pattern" = "^([0-9]+(s|m|h))+$"))]
     pub termination_grace_period: Option<Span>,
 }
 
@@ -97,82 +111,17 @@ impl Default for NodeSettings {
     }
 }
 
-/// When nodes are removed by choice.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Disruption {
-    pub consolidation_policy: ConsolidationPolicy,
-    /// How long a node must have been empty.
-    pub consolidate_after: Span,
-    /// How many nodes may be leaving at once. The strictest budget counts.
-    #[schemars(length(max = 50))]
-    pub budgets: Vec<Budget>,
-}
-
-impl Default for Disruption {
-    fn default() -> Self {
-        Self {
-            consolidation_policy: ConsolidationPolicy::WhenEmptyOrUnderutilized,
-            consolidate_after: Span::seconds(0),
-            budgets: vec![Budget::default()],
-        }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub enum ConsolidationPolicy {
-    WhenEmpty,
-    WhenEmptyOrUnderutilized,
-    Balanced,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
-pub struct Budget {
-    /// A number of nodes, or a percentage of the pool, rounded up.
-    #[schemars(regex(pattern = r"^((100|[0-9]{1,2})%|[0-9]{1,9})$"))]
-    pub nodes: String,
-    /// The reasons that it applies to. Absent: all.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub reasons: Vec<DisruptionReason>,
-    /// When it comes into force, as a cron schedule in UTC.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub schedule: Option<String>,
-    /// How long it then stays in force.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub duration: Option<String>,
-}
-
-impl Default for Budget {
-    fn default() -> Self {
-        Self { nodes: "10%".to_owned(), reasons: Vec::new(), schedule: None, duration: None }
-    }
-}
-
-impl Budget {
-    /// How many of a pool's `nodes` it lets leave at once. An unreadable budget lets none.
-    pub fn allowance(&self, nodes: usize) -> usize {
-        match self.nodes.strip_suffix('%') {
-            Some(percent) => percent.parse().map_or(0, |percent| nodes.saturating_mul(percent).div_ceil(100)),
-            None => self.nodes.parse().unwrap_or(0),
-        }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub enum DisruptionReason {
-    Underutilized,
-    Empty,
-    Drifted,
-}
-
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 pub struct NodePoolStatus {
     pub nodes: i64,
     /// What the pool's nodes have together.
     #[serde(skip_serializing_if = "Resources::is_empty")]
     pub resources: Resources,
+    /// The generation of the node class that NodeRegistrationHealthy speaks of.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub node_class_observed_generation: Option<i64>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
 }

@@ -1,0 +1,118 @@
+//! What the API server enforces on pools and claims. `validation` applies the same rules, in the same words.
+
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{CustomResourceDefinition, ValidationRule};
+use kube::CustomResourceExt;
+use schemars::{Schema, SchemaGenerator, json_schema};
+use serde_json::json;
+
+use super::NodePool;
+use super::labels::{self, KEY_PATTERN, LONGEST_KEY, LONGEST_VALUE, RESERVED_DOMAINS, VALUE_PATTERN};
+use crate::names::label::{HOSTNAME, NODE_POOL};
+use crate::schema::{add_rule, rule};
+
+pub const MOST_LABELS: usize = 100;
+pub const MOST_REQUIREMENTS: usize = 100;
+pub const MOST_BUDGETS: usize = 50;
+pub const MOST_MIN_VALUES: i32 = 50;
+pub const MOST_WEIGHT: i32 = 100;
+pub const EFFECTS: [&str; 3] = ["NoSchedule", "PreferNoSchedule", "NoExecute"];
+
+pub const RESERVED_DOMAIN: &str = "only the well-known labels of karpenter.sh and karpenter.k8s.aws may be used";
+pub const NODE_POOL_LABEL: &str = "karpenter.sh/nodepool is restricted; it is always the pool's name";
+pub const HOSTNAME_LABEL: &str = "kubernetes.io/hostname is restricted; each node has its own";
+pub const IN_NEEDS_VALUE: &str = "operator In needs at least one value";
+pub const COMPARISON_NEEDS_NUMBER: &str = "operators Gt, Lt, Gte and Lte need one whole number that is not negative";
+pub const TOO_FEW_VALUES: &str = "minValues asks for more values than are listed";
+pub const SCHEDULE_WITH_DURATION: &str = "schedule and duration must be set together";
+pub const STATIC_WEIGHT: &str = "a pool with replicas cannot have a weight";
+pub const STATIC_LIMITS: &str = "a pool with replicas can limit only its nodes";
+
+/// Adds the rules that a Provider's default pool and a NodeClaim, which share these types, must not get.
+pub fn node_pool_crd() -> CustomResourceDefinition {
+    let mut crd = NodePool::crd();
+    let same_mode = "has(self.replicas) == has(oldSelf.replicas)";
+    add_rule(&mut crd, &["spec"], same_mode, "replicas cannot be added or removed; create another pool instead");
+    for field in ["group", "kind"] {
+        let path = ["spec", "template", "spec", "nodeClassRef", field];
+        add_rule(&mut crd, &path, "self == oldSelf", "cannot be changed; create another pool instead");
+    }
+    let leaves_pool_label = format!("self.all(requirement, requirement.key != '{NODE_POOL}')");
+    add_rule(&mut crd, &["spec", "template", "spec", "requirements"], &leaves_pool_label, NODE_POOL_LABEL);
+    crd
+}
+
+pub fn for_pool() -> Vec<ValidationRule> {
+    let limits_only_nodes = "!has(self.limits) || size(self.limits) == ('nodes' in self.limits ? 1 : 0)";
+    vec![
+        on(".weight", "!has(self.replicas) || !has(self.weight)", STATIC_WEIGHT),
+        on(".limits", &format!("!has(self.replicas) || {limits_only_nodes}"), STATIC_LIMITS),
+    ]
+}
+
+pub fn for_labels() -> Vec<ValidationRule> {
+    [
+        rule(&format!("self.all(key, key.matches('{KEY_PATTERN}'))"), "every key must be a valid label key"),
+        rule(&format!("self.all(key, {})", is_outside_reserved_domains("key")), RESERVED_DOMAIN),
+        rule(&format!("!('{NODE_POOL}' in self)"), NODE_POOL_LABEL),
+        rule(&format!("!('{HOSTNAME}' in self)"), HOSTNAME_LABEL),
+    ]
+    .concat()
+}
+
+pub fn for_requirement() -> Vec<ValidationRule> {
+    let one_number = "has(self.values) && size(self.values) == 1 && self.values[0].matches('^[0-9]{1,18}$')";
+    let enough_values = "!has(self.minValues) || !has(self.values) || size(self.values) >= self.minValues";
+    vec![
+        on(".key", &is_outside_reserved_domains("self.key"), RESERVED_DOMAIN),
+        on(".key", &format!("self.key != '{HOSTNAME}'"), HOSTNAME_LABEL),
+        on(".values", "self.operator != 'In' || (has(self.values) && size(self.values) > 0)", IN_NEEDS_VALUE),
+        on(
+            ".values",
+            &format!("!(self.operator in ['Gt', 'Lt', 'Gte', 'Lte']) || ({one_number})"),
+            COMPARISON_NEEDS_NUMBER,
+        ),
+        on(".minValues", &format!("self.operator != 'In' || {enough_values}"), TOO_FEW_VALUES),
+    ]
+}
+
+pub fn for_budget() -> Vec<ValidationRule> {
+    vec![
+        on(".duration", "!has(self.schedule) || has(self.duration)", SCHEDULE_WITH_DURATION),
+        on(".schedule", "!has(self.duration) || has(self.schedule)", SCHEDULE_WITH_DURATION),
+    ]
+}
+
+pub fn label_value() -> Schema {
+    json_schema!({"type": "string", "maxLength": LONGEST_VALUE, "pattern": VALUE_PATTERN})
+}
+
+pub fn taints(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({
+        "type": "array",
+        "items": {
+            "type": "object",
+            "required": ["key", "effect"],
+            "properties": {
+                "key": {"type": "string", "maxLength": LONGEST_KEY, "pattern": KEY_PATTERN},
+                "value": label_value(),
+                "effect": {"type": "string", "enum": EFFECTS},
+                "timeAdded": {"type": "string", "format": "date-time"},
+            },
+        },
+    })
+}
+
+fn is_outside_reserved_domains(key: &str) -> String {
+    let domains = RESERVED_DOMAINS.join("|").replace('.', "[.]");
+    format!("!{key}.matches('^([^/]*[.])?({domains})/') || {key} in {}", json!(Vec::from_iter(labels::well_known())))
+}
+
+/// A rule on an object, whose breach is reported at one of its fields.
+fn on(field: &str, expression: &str, message: &str) -> ValidationRule {
+    ValidationRule {
+        rule: expression.to_owned(),
+        message: Some(message.to_owned()),
+        field_path: Some(field.to_owned()),
+        ..Default::default()
+    }
+}
