@@ -61,10 +61,11 @@ pub fn read(bytes: &[u8]) -> Result<Vec<InstanceType>, BadCatalog> {
     if types.is_empty() { Err(BadCatalog::Empty) } else { Ok(types) }
 }
 
-/// The rows that are neither blank nor comments, each with its line.
+/// The rows from the header on that are neither blank nor comments, each with its line.
 fn records(text: &str) -> impl Iterator<Item = Result<(u64, StringRecord), BadCatalog>> {
-    // Spreadsheets save with semicolons or tabs too, and no column's name has either.
-    let header = text.lines().find(|line| !line.trim().is_empty() && !line.starts_with('#')).unwrap_or_default();
+    // Spreadsheets may put a title first, and save with semicolons or tabs, which no column's name has.
+    let is_header = |line: &str| !line.starts_with('#') && column_name(line).contains(NAME);
+    let (header_line, header) = (1..).zip(text.lines()).find(|(_, line)| is_header(line)).unwrap_or_default();
     let delimiter = header.bytes().find(|byte| b",;\t".contains(byte)).unwrap_or(b',');
     let mut builder = ReaderBuilder::new();
     builder.delimiter(delimiter).has_headers(false).flexible(true).trim(Trim::All);
@@ -80,13 +81,13 @@ fn records(text: &str) -> impl Iterator<Item = Result<(u64, StringRecord), BadCa
         }
     });
     let is_filler = |cells: &StringRecord| cells.as_slice().is_empty() || cells[0].starts_with('#');
-    records.filter(move |record| !record.as_ref().is_ok_and(|(_, cells)| is_filler(cells)))
+    records.filter(move |record| !record.as_ref().is_ok_and(|(line, cells)| *line < header_line || is_filler(cells)))
 }
 
 fn columns(line: u64, header: &StringRecord) -> Result<BTreeMap<String, usize>, BadCatalog> {
     let mut columns = BTreeMap::new();
     for (index, name) in header.iter().enumerate().filter(|(_, name)| !name.is_empty()) {
-        let column = name.to_lowercase().replace([' ', '-'], "_");
+        let column = column_name(name);
         if columns.insert(column.clone(), index).is_some() {
             return Err(BadCatalog::Cell { line, column, cause: "the header has it twice".to_owned() });
         }
@@ -95,6 +96,10 @@ fn columns(line: u64, header: &StringRecord) -> Result<BTreeMap<String, usize>, 
         Some(missing) => Err(BadCatalog::NoColumn { line, missing }),
         None => Ok(columns),
     }
+}
+
+fn column_name(text: &str) -> String {
+    text.to_lowercase().replace([' ', '-'], "_")
 }
 
 struct Row<'a> {
@@ -107,6 +112,9 @@ impl Row<'_> {
     fn instance_type(&self) -> Result<InstanceType, BadCatalog> {
         if let Some(column) = REQUIRED.into_iter().find(|column| self.text(column).is_empty()) {
             return Err(self.bad(column, "is empty, and every type needs it"));
+        }
+        if self.text(NAME).eq_ignore_ascii_case("total") {
+            return Err(self.bad(NAME, "looks like a sum of the other rows; delete the row"));
         }
         let on_demand_price = self.price(PRICE)?.unwrap_or_default();
         let spot_price = self.price("spot_usd_per_hour")?;

@@ -133,7 +133,7 @@ fn files_are_read_as_spreadsheets_save_them() {
     let utf16: Vec<u8> = format!("\u{feff}{plain}").encode_utf16().flat_map(u16::to_le_bytes).collect();
     for bytes in [
         format!("\u{feff}{HEADER}\r\n\r\n,,,\r\n\"m1.small\", 0.5 ,2.0,4096\r\n").as_bytes(),
-        b"# Prices, of today\nMemory MiB;vCPU;note;instance_type;on_demand_usd_per_hour\n4096;2;a, b;m1.small;$0.50",
+        b"sep=;\nPrices, of today\n# instance_type, and more\nMemory MiB;vCPU;note;instance_type;on_demand_usd_per_hour\n4096;2;a, b;m1.small;$0.50",
         &utf16,
     ] {
         assert_eq!(Catalog::parse(bytes), Catalog::parse(plain.as_bytes()));
@@ -151,6 +151,7 @@ fn a_bad_catalogue_is_refused_with_line_column_and_cause() {
         ("a,1,1,4.096", "column memory_mib: \"4.096\" is not a count"),
         ("a,1,,1", "column vcpu: \"\" is empty"),
         ("a,0,5,1,1", "line 2: it has 5 cells, and the header has 4"),
+        ("Total,1,1,1", "a sum of the other rows"),
         ("a b,1,1,1", "cannot be a label's value"),
         ("a,1,1,1\r\na,2,2,2", "line 3, column instance_type: \"a\" is already on line 2"),
         (&many, "more than 10000"),
