@@ -10,6 +10,7 @@ pub mod names;
 pub mod provider;
 pub mod quantity;
 mod schema;
+pub mod simulated;
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::CustomResourceExt;

@@ -21,6 +21,8 @@ pub mod label {
     pub const PART_OF: &str = "slipway.dev/part-of";
     /// Marks the pods of an add-on, which alone never launch or keep a node.
     pub const ADDON: &str = "slipway.dev/addon";
+    /// Marks the nodes of Provider `simulated`.
+    pub const SIMULATED: &str = "slipway.dev/simulated";
 
     pub const ARCH: &str = "kubernetes.io/arch";
     pub const OS: &str = "kubernetes.io/os";
@@ -58,6 +60,12 @@ pub mod annotation {
     pub const RETAINED: &str = "slipway.dev/retained";
     /// On a new Cluster: the id of the retained data that it takes over.
     pub const RECOVER: &str = "slipway.dev/recover";
+    /// On a simulated Machine: its Node has been made, and is not made again.
+    pub const REGISTERED: &str = "slipway.dev/registered";
+    /// On a simulated Node: while it is `true`, the node behaves as if its kubelet had died.
+    pub const SILENT: &str = "slipway.dev/silent";
+    /// On a Machine: the attached Cluster that it was launched for, and which it outlives.
+    pub const ATTACHED_TO: &str = "slipway.dev/attached-to";
     pub const STORAGE_PROVISIONER: &str = "volume.kubernetes.io/storage-provisioner";
     pub const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
 }

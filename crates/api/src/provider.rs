@@ -1,5 +1,7 @@
 //! The Provider kind, and the node classes that go with it.
 
+use std::collections::BTreeMap;
+
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -33,6 +35,10 @@ pub struct ProviderSpec {
     pub default_node_class: Option<serde_json::Value>,
     /// How images are pulled for its nodes.
     pub images: Images,
+    /// ConfigMaps in namespace slipway-system, each with one CSV file of instance types. The first is the default.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 16))]
+    pub catalogs: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -91,6 +97,9 @@ pub struct Proxy {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct ProviderStatus {
+    /// The resource version at which each catalog's ConfigMap was last read.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub catalogs: BTreeMap<String, String>,
     /// The limits in force.
     #[serde(skip_serializing_if = "Resources::is_empty")]
     pub limits: Resources,

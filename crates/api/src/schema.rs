@@ -46,6 +46,10 @@ pub(crate) fn open_object(_: &mut SchemaGenerator) -> Schema {
     json_schema!({"type": "object", "nullable": true, "x-kubernetes-preserve-unknown-fields": true})
 }
 
+pub(crate) fn open_objects(generator: &mut SchemaGenerator) -> Schema {
+    json_schema!({"type": "array", "items": open_object(generator)})
+}
+
 /// Exactly one IPv4 range, with room for several nodes or a few hundred Services.
 pub(crate) fn ipv4_ranges(_: &mut SchemaGenerator) -> Schema {
     json_schema!({

@@ -97,7 +97,7 @@ impl Installer {
     async fn add_missing_kinds(&self, cluster: &Cluster) -> Result<()> {
         let api = Api::<CustomResourceDefinition>::all(self.scope.tenant.client.clone());
         let providers = self.scope.management.providers.iter();
-        let usable = providers.filter(|provider| provider.is_simulated() && cluster.spec.may_use(provider.name()));
+        let usable = providers.filter(|provider| provider.serves_attached() && cluster.spec.may_use(provider.name()));
         for crd in slipway_api::tenant_crds().iter().chain(usable.map(|provider| provider.node_class())) {
             if api.get_metadata_opt(&crd.name_any()).await?.is_none() && self.scope.may_scale().is_ok() {
                 api.create(&PostParams::default(), crd).await?;

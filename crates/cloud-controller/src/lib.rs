@@ -12,6 +12,8 @@ mod volumes;
 use std::sync::Arc;
 
 use ipnet::Ipv4Net;
+use kube::ResourceExt;
+use slipway_api::names::label;
 use slipway_operator::{Wake, run_passes};
 use slipway_provider::{Provider, Scope};
 
@@ -19,7 +21,7 @@ use slipway_provider::{Provider, Scope};
 pub async fn run(scope: Arc<Scope>, pod_range: Ipv4Net, service_range: Ipv4Net) {
     let (nodes, services) = (scope.tenant.nodes(), scope.tenant.services());
     let name = |part: &str| format!("cloud controller of {} ({part})", scope.key);
-    let wake = || scope.wake().on(&nodes);
+    let wake = || wake(&scope).on_some(&nodes, |node| !node.labels().contains_key(label::SIMULATED));
     let network = network::Network { scope: scope.clone(), ranges: [pod_range, service_range] };
     tokio::join!(
         run_passes(name("network"), Wake::default().on(&scope.management.provider_objects), network),
@@ -30,13 +32,22 @@ pub async fn run(scope: Arc<Scope>, pod_range: Ipv4Net, service_range: Ipv4Net) 
     );
 }
 
-/// The providers that the cluster may use, or still has machines from.
+/// Simulated machines come by the thousand, and need nothing from here.
+fn wake(scope: &Arc<Scope>) -> Wake {
+    let own = scope.clone();
+    scope.wake_on_cluster().on_some(&scope.management.machines, move |machine| {
+        machine.spec.cluster_id == own.id && !own.management.is_simulated(machine)
+    })
+}
+
+/// The providers of real nodes that the cluster may use, or still has machines from.
 fn providers_of(scope: &Scope) -> anyhow::Result<Vec<&dyn Provider>> {
-    let (cluster, machines) = (scope.cluster()?, scope.machines());
+    let cluster = scope.cluster()?;
     let serves = |provider: &&dyn Provider| {
         scope.management.grant(&cluster, *provider).is_ok()
             || (provider.availability().holds
-                && machines.iter().any(|machine| machine.spec.provider == provider.name()))
+                && scope.machines().iter().any(|machine| machine.spec.provider == provider.name()))
     };
-    Ok(scope.management.providers.iter().map(Arc::as_ref).filter(serves).collect())
+    let real = scope.management.providers.iter().map(Arc::as_ref).filter(|provider| !provider.is_simulated());
+    Ok(real.filter(serves).collect())
 }

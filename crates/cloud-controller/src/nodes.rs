@@ -25,6 +25,7 @@ impl Pass for Nodes {
         let mut outcome = Ok(Next::OnChange);
         for node in nodes.list() {
             let step = match self.scope.machine(&node.name_any()) {
+                Some(machine) if self.scope.management.is_simulated(&machine) => Ok(()),
                 Some(machine) => self.initialise(&node, &machine).await,
                 None => self.delete_if_machine_is_gone(&node).await,
             };

@@ -29,7 +29,7 @@ const RETRY: Duration = Duration::from_secs(5);
 pub async fn run(name: String, scope: Arc<Scope>) {
     let tenant = &scope.tenant;
     let (classes, claims, volumes) = (tenant.cache(), tenant.volume_claims(), tenant.cache());
-    let wake = scope.wake().on(&classes).on(&claims).on(&volumes).on(&scope.management.provider_objects);
+    let wake = crate::wake(&scope).on(&classes).on(&claims).on(&volumes).on(&scope.management.provider_objects);
     let keeper = Keeper::new(tenant.clone(), wake.trigger());
     run_passes(name, wake, Storage { scope, keeper, classes, claims, volumes }).await;
 }

@@ -1,6 +1,7 @@
 //! The life of Clusters and their Machines. It ties control planes, providers and each cluster's controllers together.
 
 mod clusters;
+mod ledger;
 mod machines;
 mod providers;
 mod status;
@@ -62,6 +63,7 @@ impl Fleet {
         let clusters = Arc::new(Clusters::new(management.clone(), self.planes.clone(), queue.clone()));
         let machines = Arc::new(Machines::new(management.clone(), self.planes.clone()));
         machines.terminate_unrecorded().await?;
+        let providers = providers::start(management.clone()).await?;
 
         let (planes, all) = (self.planes.objects.clone(), management.clusters.clone());
         let _subscriptions = [
@@ -79,7 +81,7 @@ impl Fleet {
         tokio::join!(
             queue.run("Cluster", clusters),
             self.machine_queue.run("Machine", machines),
-            providers::report(management.clone()),
+            providers,
             awake::keep_watch(),
         );
         Ok(())

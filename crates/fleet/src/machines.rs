@@ -7,14 +7,17 @@ use anyhow::Result;
 use async_trait::async_trait;
 use jiff::Timestamp;
 use kube::ResourceExt;
+use parking_lot::Mutex;
+use serde_json::json;
 use slipway_api::condition::{self, Finding, READY};
-use slipway_api::machine::{self, MachineSpec, MachineStatus, Phase, SOLD_OUT};
-use slipway_api::names::{FINALIZER, SYSTEM_NAMESPACE};
+use slipway_api::machine::{MachineSpec, MachineStatus, Phase, SOLD_OUT};
+use slipway_api::names::{FINALIZER, SYSTEM_NAMESPACE, annotation};
 use slipway_api::{Cluster, Machine, quantity};
 use slipway_control_plane::ControlPlanes;
 use slipway_operator::{Key, Next, Reconcile, awake, describe};
 use slipway_provider::{Join, Management, Offering, Provider, SoldOut};
 
+use crate::ledger::{Account, Ledger};
 use crate::plane_key;
 
 /// How soon a machine that has vanished is noticed.
@@ -26,15 +29,17 @@ const DRAIN_POLL: Duration = Duration::from_millis(200);
 pub struct Machines {
     management: Arc<Management>,
     planes: Arc<ControlPlanes>,
-    /// Held from counting the machines until the new one is recorded, so that two cannot share the last room.
-    admitting: tokio::sync::Mutex<()>,
+    /// A machine is entered as it is admitted, before its status says so, so that two cannot share the last room.
+    ledger: Mutex<Ledger>,
 }
 
 #[async_trait]
 impl Reconcile for Machines {
     async fn reconcile(&self, key: &Key) -> Result<Next> {
         self.management.fresh().await?;
-        let Some(machine) = self.management.machines.get(key) else {
+        let machine = self.management.machines.get(key);
+        self.count(&key.name, machine.as_deref());
+        let Some(machine) = machine else {
             return self.terminate_if_unrecorded(&key.name).await.map(|()| Next::OnChange);
         };
         let cluster = self.management.clusters.select(|cluster| cluster.id() == Some(&machine.spec.cluster_id)).pop();
@@ -47,6 +52,13 @@ impl Reconcile for Machines {
             Some(_) if machine.is_sold_out() => Ok(Next::OnChange),
             Some(cluster) if machine.capacity().is_none() => self.admit(&machine, &cluster).await,
             Some(_) => self.keep_running(&machine).await,
+            None if machine.capacity().is_some() && machine.annotations().contains_key(annotation::ATTACHED_TO) => {
+                let finding =
+                    Finding::no("Detached", "its cluster has been detached; deleting the Machine terminates it");
+                self.record(&machine, machine.status.clone().unwrap_or_default(), finding)
+                    .await
+                    .map(|()| Next::OnChange)
+            }
             // The Cluster controller deletes the Machines of a control plane; this is for one that has none.
             None if self.planes.objects.fetch(&plane_key(&machine.spec.cluster_id)).await?.is_none() => {
                 self.management.machines.delete(&machine).await.map(|()| Next::OnChange)
@@ -58,7 +70,18 @@ impl Reconcile for Machines {
 
 impl Machines {
     pub fn new(management: Arc<Management>, planes: Arc<ControlPlanes>) -> Self {
-        Self { management, planes, admitting: Default::default() }
+        let machines = Self { management, planes, ledger: Mutex::default() };
+        for machine in machines.management.machines.list() {
+            machines.count(&machine.name_any(), Some(&machine));
+        }
+        machines
+    }
+
+    fn count(&self, name: &str, machine: Option<&Machine>) {
+        match machine.zip(machine.and_then(Machine::capacity)) {
+            Some((machine, capacity)) => self.ledger.lock().enter(name, &machine.spec, capacity),
+            None => self.ledger.lock().remove(name),
+        }
     }
 
     /// Terminates what providers hold without a Machine, as when someone took a finalizer away while Slipway was down.
@@ -88,10 +111,13 @@ impl Machines {
 
     /// Records the machine's capacity, which is the intent to launch it, if the limits have room.
     async fn admit(&self, machine: &Machine, cluster: &Cluster) -> Result<Next> {
-        let _admitting = self.admitting.lock().await;
-        self.management.machines.fresh().await?;
+        if cluster.spec.is_attached() && !machine.annotations().contains_key(annotation::ATTACHED_TO) {
+            // Before the launch, so that the machine is spared however its Cluster goes.
+            let mark = json!({"metadata": {"annotations": {annotation::ATTACHED_TO: Key::of(cluster).to_string()}}});
+            return self.management.machines.patch(machine, mark).await.map(|_| Next::OnChange);
+        }
         let mut status = machine.status.clone().unwrap_or_default();
-        let finding = match self.check_limits(machine, cluster) {
+        let finding = match self.reserve(machine, cluster) {
             Ok(Offering { labels, capacity, allocatable, price_per_hour }) => {
                 status = MachineStatus {
                     phase: Phase::Launching,
@@ -108,26 +134,48 @@ impl Machines {
         self.record(machine, status, finding).await.map(|()| Next::After(RECHECK))
     }
 
-    fn check_limits(&self, machine: &Machine, cluster: &Cluster) -> Result<Offering, Finding> {
+    fn reserve(&self, machine: &Machine, cluster: &Cluster) -> Result<Offering, Finding> {
         let (management, spec) = (&self.management, &machine.spec);
         let not_offered = |error: anyhow::Error| Finding::no("NotOffered", describe(&error));
         let provider_limits = management.grant(cluster, management.provider(&spec.provider).map_err(not_offered)?)?;
         let offering = management.offering_of(machine).map_err(not_offered)?;
-        for (owner, limits, counted) in [
-            ("Cluster", &cluster.spec.limits, management.machines_of(&spec.cluster_id)),
-            ("Provider", &provider_limits, management.machines.select(|other| other.spec.provider == spec.provider)),
-        ] {
-            let mut used = machine::usage(counted.iter().map(Arc::as_ref));
-            used.add_machine(&offering.capacity);
-            if let Some(resource) = limits.exceeded_by(&used) {
+        let accounts = [
+            ("Cluster", &cluster.spec.limits, Account::Cluster(spec.cluster_id.clone())),
+            ("Provider", &provider_limits, Account::Provider(spec.provider.clone())),
+        ];
+        let refusal = |ledger: &Ledger| {
+            accounts.iter().find_map(|(owner, limits, account)| {
+                let mut used = ledger.used(account);
+                used.add_machine(&offering.capacity);
+                let resource = limits.exceeded_by(&used)?;
                 let limit = quantity::format(resource, limits.get(resource));
-                return Err(Finding::no(
+                Some(Finding::no(
                     "LimitExceeded",
                     format!("it would exceed the {resource} limit of its {owner} ({limit})"),
-                ));
-            }
+                ))
+            })
+        };
+        let mut ledger = self.ledger.lock();
+        if refusal(&ledger).is_some() {
+            // A Machine that has just gone may not have had its turn yet.
+            ledger.retain(|name| management.machines.get(&Key::new(SYSTEM_NAMESPACE, name)).is_some());
+            refusal(&ledger).map_or(Ok(()), Err)?;
         }
+        ledger.enter(&machine.name_any(), spec, &offering.capacity);
         Ok(offering)
+    }
+
+    /// `None` while the control plane is not running.
+    fn join(&self, machine: &Machine) -> Option<Join> {
+        let (session, name) = (self.planes.session(&plane_key(&machine.spec.cluster_id))?, machine.name_any());
+        Some(Join {
+            version: session.version.to_owned(),
+            server: session.site_server(),
+            authority_pem: session.authority_pem().to_owned(),
+            dns_address: session.network.dns_service_address(),
+            cluster_domain: session.network.cluster_domain.clone(),
+            issue_identity: Box::new(move || session.node_identity(&name)),
+        })
     }
 
     async fn keep_running(&self, machine: &Machine) -> Result<Next> {
@@ -136,19 +184,17 @@ impl Machines {
             tracing::warn!(machine = machine.name_any(), "its provider no longer has it");
             return self.management.machines.delete(machine).await.map(|()| Next::OnChange);
         }
-        let Some(session) = self.planes.session(&plane_key(&machine.spec.cluster_id)) else {
-            return Ok(Next::After(RECHECK));
-        };
-        let join = Join {
-            version: session.version.to_owned(),
-            server: session.site_server(),
-            authority_pem: session.authority_pem().to_owned(),
-            identity_pem: session.node_identity(&machine.name_any())?,
-            dns_address: session.network.dns_service_address(),
-            cluster_domain: session.network.cluster_domain.clone(),
+        let join = match provider.is_simulated() {
+            // It cannot vanish or fail, so there is nothing to look at again.
+            true if machine.provider_id().is_some() => return Ok(Next::OnChange),
+            true => None,
+            false => match self.join(machine) {
+                None => return Ok(Next::After(RECHECK)),
+                join => join,
+            },
         };
         let (mut status, launched) =
-            (machine.status.clone().unwrap_or_default(), provider.launch(machine, &join).await);
+            (machine.status.clone().unwrap_or_default(), provider.launch(machine, join.as_ref()).await);
         let finding = match &launched {
             Ok(instance) => {
                 (status.phase, status.provider_id) = (Phase::Running, Some(instance.provider_id.clone()));
@@ -168,6 +214,7 @@ impl Machines {
     /// Like one that limits have refused, the Machine then counts for nothing.
     async fn give_up(&self, machine: &Machine, status: MachineStatus) -> Result<Next> {
         self.management.record_sold_out(machine);
+        self.count(&machine.name_any(), None);
         let MachineSpec { instance_type, zone, capacity_type, .. } = &machine.spec;
         let finding = Finding::no(SOLD_OUT, format!("{capacity_type} {instance_type} is sold out in {zone}"));
         let status = MachineStatus { conditions: status.conditions, ..MachineStatus::default() };

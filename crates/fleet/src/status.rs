@@ -112,8 +112,10 @@ fn nodes_available(cluster: &Cluster, management: &Management) -> Finding {
     if let Some(error) = cluster.spec.providers.iter().flatten().find_map(|name| management.provider(name).err()) {
         return Finding::no("ProviderNotFound", format!("spec.providers: {error}"));
     }
-    let grants: Vec<_> =
-        management.providers.iter().map(|provider| management.grant(cluster, provider.as_ref())).collect();
+    // Simulated nodes run nothing, so they count only where they were asked for by name.
+    let is_named = |name: &str| cluster.spec.providers.is_some() && cluster.spec.may_use(name);
+    let counted = management.providers.iter().filter(|provider| !provider.is_simulated() || is_named(provider.name()));
+    let grants: Vec<_> = counted.map(|provider| management.grant(cluster, provider.as_ref())).collect();
     let refusal = grants.iter().all(Result::is_err).then(|| grants.into_iter().find_map(Result::err)).flatten();
     refusal.unwrap_or_else(|| Finding::yes("Available"))
 }

@@ -59,7 +59,7 @@ impl Queue {
     pub async fn run(&self, name: &str, controller: Arc<dyn Reconcile>) {
         let mut first_round = self.0.due.lock().clone();
         let (mut tasks, mut running) = (JoinSet::new(), BTreeSet::new());
-        let mut timers: HashMap<Key, Instant> = HashMap::new();
+        let mut timers = Timers::default();
         let (mut failures, mut pace) = (HashMap::<Key, u32>::new(), Pace::default());
         loop {
             if first_round.is_empty() {
@@ -67,7 +67,7 @@ impl Queue {
             }
             let now = Instant::now();
             let mut startable: BTreeSet<Key> = self.0.due.lock().extract_if(.., |key| !running.contains(key)).collect();
-            startable.extend(timers.iter().filter(|(_, at)| **at <= now).map(|(key, _)| key.clone()));
+            startable.extend(timers.due(now).cloned());
             for key in startable {
                 timers.remove(&key);
                 if let Some(later) = pace.delay(&key, now) {
@@ -79,7 +79,7 @@ impl Queue {
                 tasks.spawn(async move { (crate::guarded(controller.reconcile(&key)).await, key) });
             }
 
-            let next_timer = timers.values().min().copied();
+            let next_timer = timers.next();
             tokio::select! {
                 () = self.0.signal.notified() => {}
                 () = sleep_until(next_timer.unwrap_or(now)), if next_timer.is_some() => {}
@@ -98,6 +98,35 @@ impl Queue {
                 }
             }
         }
+    }
+}
+
+/// At most one for each key, in order of time.
+#[derive(Default)]
+struct Timers {
+    by_key: HashMap<Key, Instant>,
+    by_time: BTreeSet<(Instant, Key)>,
+}
+
+impl Timers {
+    fn insert(&mut self, key: Key, at: Instant) {
+        self.remove(&key);
+        self.by_key.insert(key.clone(), at);
+        self.by_time.insert((at, key));
+    }
+
+    fn remove(&mut self, key: &Key) {
+        if let Some((key, at)) = self.by_key.remove_entry(key) {
+            self.by_time.remove(&(at, key));
+        }
+    }
+
+    fn due(&self, now: Instant) -> impl Iterator<Item = &Key> {
+        self.by_time.iter().take_while(move |(at, _)| *at <= now).map(|(_, key)| key)
+    }
+
+    fn next(&self) -> Option<Instant> {
+        self.by_time.first().map(|(at, _)| *at)
     }
 }
 

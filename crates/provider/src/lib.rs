@@ -4,6 +4,7 @@
 //! tenant says about itself.
 
 mod balancer;
+mod catalogs;
 mod rival;
 mod scope;
 mod sold_out;
@@ -12,7 +13,7 @@ mod volumes;
 use std::net::{IpAddr, Ipv4Addr};
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use async_trait::async_trait;
 use ipnet::Ipv4Net;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
@@ -23,6 +24,7 @@ use slipway_api::provider::ProviderSpec;
 use slipway_api::quantity::Resources;
 
 pub use balancer::{Balancer, BalancerPort, Balancers, Protocol};
+pub use catalogs::CatalogSource;
 pub use scope::{Management, Scope};
 pub use slipway_planner::{Labels, NodeLabels};
 pub use sold_out::{OfferingKey, SoldOut};
@@ -41,11 +43,22 @@ pub trait Provider: Send + Sync {
         false
     }
 
+    /// Whether its machines can become nodes of a cluster that Slipway does not host.
+    fn serves_attached(&self) -> bool {
+        false
+    }
+
     /// What its Provider object starts with.
     fn default_spec(&self) -> ProviderSpec;
 
     /// Takes on its Provider object's spec. `docker_config` is from the Secret that the spec names.
     fn configure(&self, spec: &ProviderSpec, docker_config: Result<Option<Vec<u8>>>) -> Result<()>;
+
+    /// Takes on the catalogues that the spec names. It is first called before anything asks for offerings.
+    fn load_catalogs(&self, sources: &[CatalogSource]) -> Result<()> {
+        ensure!(sources.is_empty(), "spec.catalogs has no effect on Provider {}", self.name());
+        Ok(())
+    }
 
     /// Whether it can launch machines at all, and if not, the remedy.
     fn availability(&self) -> Finding;
@@ -57,12 +70,20 @@ pub trait Provider: Send + Sync {
     /// until the list changes, and callers keep what they derive from it for as long.
     fn offerings(&self, node_class: Option<&serde_json::Value>) -> Result<Arc<[Offering]>>;
 
+    /// The offering that a Machine asks for.
+    fn offering(&self, machine: &Machine) -> Result<Option<Offering>> {
+        Ok(self.offerings(machine.spec.node_class.as_ref())?.iter().find(|one| one.is_for(machine)).cloned())
+    }
+
     /// Makes the machine exist and run. One that already exists keeps the identity that it joined with.
-    /// The error is a [`SoldOut`] when another offering might do better.
-    async fn launch(&self, machine: &Machine, join: &Join) -> Result<Instance>;
+    /// The error is a [`SoldOut`] when another offering might do better. Simulated machines get no `join`.
+    async fn launch(&self, machine: &Machine, join: Option<&Join>) -> Result<Instance>;
 
     /// `None` only when the machine is certainly gone; any doubt is an error.
     async fn instance(&self, machine: &Machine) -> Result<Option<Instance>>;
+
+    /// What it does inside each running cluster, if anything. Runs until it is dropped.
+    async fn accompany(&self, _scope: Arc<Scope>) {}
 
     /// Succeeds once the machine of this name is gone.
     async fn terminate(&self, machine: &str) -> Result<()>;
@@ -110,13 +131,13 @@ impl Offering {
     }
 }
 
-/// What a kubelet needs to become a node of one cluster. Holds a private key.
+/// What a kubelet needs to become a node of one cluster.
 pub struct Join {
     pub version: String,
     pub server: String,
     pub authority_pem: String,
-    /// A client certificate for this node alone, followed by its key.
-    pub identity_pem: String,
+    /// Issues a client certificate for this node alone, followed by its key, as PEM.
+    pub issue_identity: Box<dyn Fn() -> Result<String> + Send + Sync>,
     pub dns_address: Ipv4Addr,
     pub cluster_domain: String,
 }

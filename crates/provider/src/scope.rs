@@ -54,10 +54,13 @@ impl Management {
         self.machines.select(|machine| machine.spec.cluster_id == cluster_id)
     }
 
+    pub fn is_simulated(&self, machine: &Machine) -> bool {
+        self.provider(&machine.spec.provider).is_ok_and(Provider::is_simulated)
+    }
+
     /// The offering that a Machine asks for, if its provider has it.
     pub fn offering_of(&self, machine: &Machine) -> Result<Offering> {
-        let offerings = self.provider(&machine.spec.provider)?.offerings(machine.spec.node_class.as_ref())?;
-        let found = offerings.iter().find(|offering| offering.is_for(machine)).cloned();
+        let found = self.provider(&machine.spec.provider)?.offering(machine)?;
         found.with_context(|| {
             format!("Provider {} does not offer {}", machine.spec.provider, machine.spec.instance_type)
         })
@@ -81,6 +84,10 @@ impl Management {
                 "ProviderNotAllowed",
                 format!("Provider {name} is not in the Cluster's spec.providers"),
             ));
+        }
+        if cluster.spec.is_attached() && !provider.serves_attached() {
+            let message = format!("Provider {name} cannot serve an attached cluster; its nodes join only hosted ones");
+            return Err(Finding::no("NotHosted", message));
         }
         let Some(object) = self.provider_objects.get(&Key::global(name)) else {
             return Err(Finding::no("ProviderNotFound", format!("Provider {name} has been deleted")));

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use async_trait::async_trait;
+use futures::future::join_all;
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
 use kube::api::ObjectMeta;
@@ -170,8 +171,10 @@ impl Clusters {
         let cloud =
             slipway_cloud_controller::run(scope.clone(), session.network.pod_range(), session.network.service_range());
         let watch = scope.clone().keep_watch();
+        let own = scope.clone();
         let task = tokio::spawn(async move {
-            tokio::join!(autoscaler, cloud, watch);
+            let providers = join_all(own.management.providers.iter().map(|provider| provider.accompany(own.clone())));
+            tokio::join!(autoscaler, cloud, watch, providers);
         });
         running.insert(key, Running { scope: scope.clone(), task: AbortOnDropHandle::new(task) });
         scope

@@ -143,8 +143,8 @@ impl Provider for Local {
         Ok(shapes::offerings(self.capacity, &class_of(node_class)?).into())
     }
 
-    async fn launch(&self, machine: &Machine, join: &Join) -> Result<Instance> {
-        self.machines.launch(machine, join).await
+    async fn launch(&self, machine: &Machine, join: Option<&Join>) -> Result<Instance> {
+        self.machines.launch(machine, join.context("local nodes join only hosted clusters")?).await
     }
 
     async fn instance(&self, machine: &Machine) -> Result<Option<Instance>> {

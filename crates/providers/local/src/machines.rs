@@ -161,6 +161,6 @@ impl Machines {
 /// Laid out as the kubelet does it, with a link to the current certificate, so that it can rotate it.
 fn write_identity(root: &Path, join: &Join) -> Result<()> {
     let current = root.join(&node::IDENTITY[1..]);
-    files::write_durably(&current.with_file_name("kubelet-client-first.pem"), join.identity_pem.as_bytes())?;
+    files::write_durably(&current.with_file_name("kubelet-client-first.pem"), (join.issue_identity)()?.as_bytes())?;
     Ok(symlink("kubelet-client-first.pem", current)?)
 }

@@ -16,6 +16,7 @@ use slipway_operator::{Key, describe};
 use slipway_programs::{Programs, Release};
 use slipway_provider::{Management, Provider};
 use slipway_provider_local::Local;
+use slipway_provider_simulated::Simulated;
 
 use super::Options;
 use crate::commands::{create, fetch};
@@ -85,7 +86,8 @@ impl Server<'_> {
             installation.save(&places.state_dir)?;
             let network = install::everything(&plane.client).await?;
             self.publish(&plane.kubeconfig)?;
-            let fleet = Fleet::new(Management::new(&plane.client, vec![local.clone()]), Arc::new(hosting), datastore);
+            let management = Management::new(&plane.client, vec![local.clone(), Arc::new(Simulated::default())]);
+            let fleet = Fleet::new(management, Arc::new(hosting), datastore);
             anyhow::Ok(Started {
                 fleet,
                 local: local.clone(),

@@ -1,0 +1,81 @@
+//! Manifests and waits for tests on simulated nodes.
+
+use std::path::{Path, PathBuf};
+
+use serde_json::{Value, json};
+use slipway_e2e::{Kubectl, until};
+
+use crate::manifests::*;
+
+/// A SimulatedNodeClass and a NodePool of the same name, which removes no node by choice.
+pub fn simulated_pool(name: &str, class: Value) -> Value {
+    list([simulated_class(name, class), pool_of_class(name)])
+}
+
+pub fn simulated_class(name: &str, spec: Value) -> Value {
+    json!({"apiVersion": "slipway.dev/v1alpha1", "kind": "SimulatedNodeClass", "metadata": {"name": name}, "spec": spec})
+}
+
+pub fn pool_of_class(name: &str) -> Value {
+    let class = json!({"group": "slipway.dev", "kind": "SimulatedNodeClass", "name": name});
+    let node = json!({"nodeClassRef": class, "requirements": []});
+    let spec = json!({"template": {"spec": node}, "disruption": {"consolidateAfter": "Never"}});
+    json!({"apiVersion": "karpenter.sh/v1", "kind": "NodePool", "metadata": {"name": name}, "spec": spec})
+}
+
+/// A Cluster that has only simulated nodes, and no add-ons to take room on them.
+pub fn simulated_cluster(name: &str) -> Value {
+    cluster(name, json!({"providers": ["simulated"], "addons": {"coreDNS": false, "kubeProxy": false}}))
+}
+
+/// Its pods have its name as their `app` label.
+pub fn deployment(name: &str, replicas: usize, cpu: &str) -> Value {
+    let pod = requesting(web(name, name), cpu);
+    let template = json!({"metadata": {"labels": {"app": name}}, "spec": pod["spec"]});
+    let spec = json!({"replicas": replicas, "selector": {"matchLabels": {"app": name}}, "template": template});
+    json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": name}, "spec": spec})
+}
+
+/// Makes a CSV text the default catalogue, and waits until the Provider has read it.
+#[track_caller]
+pub fn give_catalog(management: &Kubectl, csv: &str) {
+    let metadata = json!({"name": "given", "namespace": "slipway-system"});
+    let map = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {"catalog.csv": csv}});
+    apply_at_once(management, &map);
+    management.patch("provider simulated", json!({"spec": {"catalogs": ["given"]}}));
+    let version = management.get("configmap given -n slipway-system")["metadata"]["resourceVersion"].take();
+    let read = || management.get("provider simulated")["status"]["catalogs"]["given"].take();
+    until("the catalogue has been read", read, |read| *read == version);
+}
+
+/// By server-side apply, which a new kind does not hold up, and which takes large objects.
+#[track_caller]
+pub fn apply_at_once(kubectl: &Kubectl, manifest: &Value) {
+    slipway_e2e::eventually("the manifest is accepted", || {
+        kubectl.attempt("apply --server-side -f -", &[], manifest.to_string().as_bytes())
+    });
+}
+
+#[track_caller]
+pub fn wait_for_replicas(kubectl: &Kubectl, deployment: &str, ready: usize) {
+    let count = || kubectl.get(&format!("deployment {deployment}"))["status"]["readyReplicas"].as_u64().unwrap_or(0);
+    until(&format!("{deployment} has {ready} ready pods"), count, |count| *count == ready as u64);
+}
+
+pub fn items(kubectl: &Kubectl, what: &str) -> Vec<Value> {
+    kubectl.get(what)["items"].as_array().cloned().unwrap_or_default()
+}
+
+/// A file of the data that may lie beside the workspace. Without it, it says that its test is skipped.
+pub fn shared_data(path: &str) -> Option<PathBuf> {
+    let workspace = Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap();
+    let found = Some(workspace.join("../shared/data").join(path)).filter(|file| file.exists());
+    if found.is_none() {
+        // Not `eprintln`, which the test runner would hide.
+        let _ = std::io::Write::write_all(
+            &mut std::io::stderr(),
+            format!("SKIPPED: no ../shared/data/{path}\n").as_bytes(),
+        );
+    }
+    found
+}
