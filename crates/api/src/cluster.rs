@@ -17,6 +17,14 @@ use crate::schema::rule;
 
 pub const CONTROL_PLANE_READY: &str = "ControlPlaneReady";
 pub const AUTOSCALER_READY: &str = "AutoscalerReady";
+/// A reason of that condition, which holds although the autoscaler stands back.
+pub const KARPENTER_RUNNING: &str = "KarpenterRunning";
+/// A reason of that condition, which fails while Karpenter's lease cannot be read.
+pub const LEASE_UNKNOWN: &str = "LeaseUnknown";
+/// The reason of a condition that only waits for something to start.
+pub const STARTING: &str = "Starting";
+/// Says what the cloud controller does, unless it is simply Active in a hosted cluster.
+pub const CLOUD_CONTROLLER_READY: &str = "CloudControllerReady";
 /// False when no provider can give the cluster machines. The cluster is still Ready.
 pub const NODES_AVAILABLE: &str = "NodesAvailable";
 /// False while a node that has been asked for is not yet in service. The cluster is still Ready.
@@ -162,6 +170,10 @@ impl ClusterSpec {
                 "!has(self.kubeconfigSecretRef) || self.deletionPolicy != 'Retain'",
                 "an attached cluster cannot have deletionPolicy Retain; deleting it only detaches it",
             ),
+            rule(
+                "!has(self.kubeconfigSecretRef) || self.version == oldSelf.version",
+                "an attached cluster cannot be upgraded by Slipway",
+            ),
         ]
         .concat()
     }
@@ -253,6 +265,9 @@ pub struct ClusterStatus {
     /// Where nodes reach the API server.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub site_endpoint: Option<String>,
+    /// The UID of an attached cluster's namespace kube-system. A kubeconfig that leads to another is refused.
+    #[serde(rename = "attachedUID", skip_serializing_if = "Option::is_none")]
+    pub attached_uid: Option<String>,
     /// The add-ons that are installed.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub addons: Vec<String>,
@@ -285,6 +300,12 @@ impl Cluster {
 
     pub fn expires_at(&self) -> Option<Timestamp> {
         self.metadata.creation_timestamp.as_ref()?.0.checked_add(self.spec.ttl.as_ref()?.length()?).ok()
+    }
+
+    /// The running one, or else the one that it will have.
+    pub fn version(&self) -> &str {
+        let expected = if self.spec.is_attached() { "unknown" } else { &self.spec.version };
+        self.status.as_ref().and_then(|status| status.version.as_deref()).unwrap_or(expected)
     }
 
     pub fn phase(&self) -> Phase {

@@ -8,10 +8,10 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomRe
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind, Patch, PatchParams, PostParams};
 use kube::{Api, ResourceExt};
 use serde_json::{Value, json};
-use slipway_api::cluster::AUTOSCALER_READY;
+use slipway_api::NodePool;
+use slipway_api::cluster::{AUTOSCALER_READY, LEASE_UNKNOWN, STARTING};
 use slipway_api::condition::Finding;
 use slipway_api::names::MANAGER;
-use slipway_api::{Cluster, NodePool};
 use slipway_operator::{Keeper, Key, Next, Pass, describe, run_passes};
 use slipway_provider::{Provider, Scope};
 use tokio::sync::Notify;
@@ -43,8 +43,10 @@ struct Installer {
 impl Pass for Installer {
     async fn pass(&mut self) -> Result<Next> {
         if let Err(hindrance) = self.scope.may_scale() {
-            // Holding back is no fault, and leaves the cluster Ready.
-            self.scope.report(AUTOSCALER_READY, Finding { holds: true, ..hindrance });
+            // Holding back by choice is no fault, and leaves the cluster Ready.
+            if hindrance.reason != STARTING {
+                self.scope.report(AUTOSCALER_READY, Finding { holds: hindrance.reason != LEASE_UNKNOWN, ..hindrance });
+            }
             self.attempted.notify_one();
             return Ok(Next::OnChange);
         }
@@ -64,7 +66,7 @@ impl Installer {
     async fn install(&mut self) -> Result<()> {
         let (cluster, management) = (self.scope.cluster()?, self.scope.management.clone());
         if cluster.spec.is_attached() {
-            return self.add_missing_kinds(&cluster).await;
+            return self.add_missing_kinds().await;
         }
         let classes = management.providers.iter().map(|provider| json!(provider.node_class()));
         self.keeper
@@ -94,11 +96,10 @@ impl Installer {
     }
 
     /// The kinds that an attached cluster has are its owner's, even those that Slipway once made.
-    async fn add_missing_kinds(&self, cluster: &Cluster) -> Result<()> {
+    async fn add_missing_kinds(&self) -> Result<()> {
         let api = Api::<CustomResourceDefinition>::all(self.scope.tenant.client.clone());
-        let providers = self.scope.management.providers.iter();
-        let usable = providers.filter(|provider| provider.serves_attached() && cluster.spec.may_use(provider.name()));
-        for crd in slipway_api::tenant_crds().iter().chain(usable.map(|provider| provider.node_class())) {
+        let classes = self.scope.management.providers.iter().map(|provider| provider.node_class());
+        for crd in slipway_api::tenant_crds().iter().chain(classes) {
             if api.get_metadata_opt(&crd.name_any()).await?.is_none() && self.scope.may_scale().is_ok() {
                 api.create(&PostParams::default(), crd).await?;
             }

@@ -13,20 +13,29 @@ use std::sync::Arc;
 
 use ipnet::Ipv4Net;
 use kube::ResourceExt;
+use slipway_api::cluster::{CLOUD_CONTROLLER_READY, Mode};
+use slipway_api::condition::Finding;
 use slipway_api::names::label;
 use slipway_operator::{Wake, run_passes};
 use slipway_provider::{Provider, Scope};
 
-/// Runs until it is dropped.
-pub async fn run(scope: Arc<Scope>, pod_range: Ipv4Net, service_range: Ipv4Net) {
-    let (nodes, services) = (scope.tenant.nodes(), scope.tenant.services());
+/// `ranges` are those of a hosted cluster's pods and Services. Runs until it is dropped, unless it is Off.
+pub async fn run(scope: Arc<Scope>, mode: Mode, ranges: Option<[Ipv4Net; 2]>) {
+    if mode == Mode::Off {
+        let message = "spec.controllers.cloud is Off, so Slipway looks after no real node, balancer or volume";
+        return scope.report(CLOUD_CONTROLLER_READY, Finding { holds: true, ..Finding::no("Off", message) });
+    }
+    let nodes = scope.tenant.nodes();
     let name = |part: &str| format!("cloud controller of {} ({part})", scope.key);
     let wake = || wake(&scope).on_some(&nodes, |node| !node.labels().contains_key(label::SIMULATED));
-    let network = network::Network { scope: scope.clone(), ranges: [pod_range, service_range] };
+    let of_nodes = run_passes(name("nodes"), wake(), nodes::Nodes { scope: scope.clone() });
+    // The network, Services and volumes of an attached cluster are someone else's.
+    let Some(ranges @ [pod_range, _]) = ranges.filter(|_| mode == Mode::Active) else { return of_nodes.await };
+    let (network, services) = (network::Network { scope: scope.clone(), ranges }, scope.tenant.services());
     tokio::join!(
         run_passes(name("network"), Wake::default().on(&scope.management.provider_objects), network),
         volumes::run(name("volumes"), scope.clone()),
-        run_passes(name("nodes"), wake(), nodes::Nodes { scope: scope.clone() }),
+        of_nodes,
         run_passes(name("routes"), wake(), routes::PodRoutes { scope: scope.clone(), pod_range }),
         run_passes(name("services"), wake().on(&services), services::Services::new(scope.clone())),
     );

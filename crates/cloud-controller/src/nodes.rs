@@ -8,6 +8,8 @@ use k8s_openapi::api::core::v1::{Node, NodeAddress};
 use kube::ResourceExt;
 use serde_json::{Value, json};
 use slipway_api::Machine;
+use slipway_api::cluster::{CLOUD_CONTROLLER_READY, Mode};
+use slipway_api::condition::Finding;
 use slipway_api::names::{SYSTEM_NAMESPACE, label, taint};
 use slipway_operator::{Key, Next, Pass};
 use slipway_provider::Scope;
@@ -22,12 +24,27 @@ impl Pass for Nodes {
         let nodes = self.scope.tenant.nodes();
         nodes.fresh().await?;
         self.scope.management.machines.fresh().await?;
+        let cluster = self.scope.cluster()?;
+        let is_attached = cluster.spec.is_attached();
+        if cluster.spec.cloud_mode() != Mode::Active {
+            self.scope.report(CLOUD_CONTROLLER_READY, self.observe(&nodes.list(), is_attached));
+            return Ok(Next::OnChange);
+        }
+        if is_attached {
+            let rival = self.scope.rival();
+            let finding = rival.clone().unwrap_or_else(|| Finding::yes("Running"));
+            self.scope.report(CLOUD_CONTROLLER_READY, Finding { holds: true, ..finding });
+            if rival.is_some() {
+                return Ok(Next::OnChange);
+            }
+        }
         let mut outcome = Ok(Next::OnChange);
         for node in nodes.list() {
             let step = match self.scope.machine(&node.name_any()) {
                 Some(machine) if self.scope.management.is_simulated(&machine) => Ok(()),
                 Some(machine) => self.initialise(&node, &machine).await,
-                None => self.delete_if_machine_is_gone(&node).await,
+                None if self.needs_a_machine(&node, is_attached) => self.delete_if_machine_is_gone(&node).await,
+                None => Ok(()),
             };
             outcome = step.and(outcome);
         }
@@ -36,6 +53,18 @@ impl Pass for Nodes {
 }
 
 impl Nodes {
+    fn observe(&self, nodes: &[Arc<Node>], is_attached: bool) -> Finding {
+        let (mut new, mut orphaned) = (0, 0);
+        for node in nodes {
+            match self.scope.machine(&node.name_any()) {
+                Some(machine) => new += usize::from(initialisation(node, &machine).is_some()),
+                None => orphaned += usize::from(self.needs_a_machine(node, is_attached)),
+            }
+        }
+        let message = format!("the cloud controller would initialise {new} Node(s), and delete {orphaned}");
+        Finding { holds: true, ..Finding::no("Observing", message) }
+    }
+
     async fn initialise(&self, node: &Node, machine: &Machine) -> Result<()> {
         if machine.provider_id().is_none() {
             return Ok(());
@@ -54,15 +83,19 @@ impl Nodes {
         Ok(())
     }
 
-    /// A Node that names none of our providers was joined by hand, and is left alone.
-    async fn delete_if_machine_is_gone(&self, node: &Node) -> Result<()> {
+    /// A Node that names none of our providers was joined by hand, and is left alone. In an attached cluster, one that
+    /// does may still be another Slipway's, so it must name this Cluster too.
+    fn needs_a_machine(&self, node: &Node, is_attached: bool) -> bool {
         let provider_id = node.spec.as_ref().and_then(|spec| spec.provider_id.as_deref()).unwrap_or_default();
-        let (management, scheme) = (&self.scope.management, provider_id.split_once("://").map(|(scheme, _)| scheme));
-        if node.metadata.deletion_timestamp.is_some()
-            || scheme.is_none_or(|scheme| management.provider(scheme).is_err())
-        {
-            return Ok(());
-        }
+        let is_ours = provider_id.split_once("://").is_some_and(|(scheme, path)| {
+            self.scope.management.provider(scheme).is_ok()
+                && (!is_attached || path.split('/').any(|part| part == self.scope.id))
+        });
+        is_ours && node.metadata.deletion_timestamp.is_none()
+    }
+
+    async fn delete_if_machine_is_gone(&self, node: &Node) -> Result<()> {
+        let management = &self.scope.management;
         let machine = management.machines.fetch(&Key::new(SYSTEM_NAMESPACE, &node.name_any())).await?;
         if machine.is_none_or(|machine| machine.spec.cluster_id != self.scope.id) {
             self.scope.tenant.events.normal(node, "DeletingNode", "the cluster has no machine of this name");

@@ -1,5 +1,6 @@
 //! The life of Clusters and their Machines. It ties control planes, providers and each cluster's controllers together.
 
+mod attached;
 mod clusters;
 mod ledger;
 mod machines;
@@ -17,6 +18,7 @@ use slipway_control_plane::{ControlPlanes, Datastore, Hosting};
 use slipway_operator::{Key, Queue, awake};
 use slipway_provider::Management;
 
+pub use crate::attached::Access;
 use crate::clusters::Clusters;
 use crate::machines::Machines;
 
@@ -66,6 +68,7 @@ impl Fleet {
         let providers = providers::start(management.clone()).await?;
 
         let (planes, all) = (self.planes.objects.clone(), management.clusters.clone());
+        let owner = management.clone();
         let _subscriptions = [
             queue.follow(&management.clusters, |cluster| [Key::of(cluster)]),
             queue.follow(&self.planes.objects, cluster_of),
@@ -77,6 +80,12 @@ impl Fleet {
                 all.list().iter().map(|cluster| Key::of(&**cluster)).collect::<Vec<_>>()
             }),
             self.machine_queue.follow(&management.machines, |machine| [Key::of(machine)]),
+            // Simulated machines are not looked at by the clock, so they would not notice that they are detached.
+            self.machine_queue.follow(&management.clusters, move |cluster| {
+                let is_going = cluster.spec.is_attached() && cluster.metadata.deletion_timestamp.is_some();
+                let machines = cluster.id().filter(|_| is_going).map(|id| owner.machines_of(id));
+                machines.into_iter().flatten().map(|machine| Key::of(&*machine))
+            }),
         ];
         tokio::join!(
             queue.run("Cluster", clusters),

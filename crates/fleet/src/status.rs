@@ -5,13 +5,16 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use kube::ResourceExt;
 use slipway_api::cluster::{
-    AUTOSCALER_READY, CONTROL_PLANE_READY, ClusterStatus, NETWORK_READY, NODES_AVAILABLE, NODES_READY, PODS_PLACEABLE,
-    Phase, STORAGE_INSTALLED, STORAGE_READY, UP_TO_DATE,
+    AUTOSCALER_READY, Addons, CLOUD_CONTROLLER_READY, CONTROL_PLANE_READY, ClusterStatus, Mode, NETWORK_READY,
+    NODES_AVAILABLE, NODES_READY, PODS_PLACEABLE, Phase, STARTING, STORAGE_INSTALLED, STORAGE_READY, UP_TO_DATE,
 };
 use slipway_api::condition::{self, Finding, READY};
+use slipway_api::names::{DEFAULT_VERSION, annotation};
 use slipway_api::{Cluster, TenantControlPlane};
 use slipway_control_plane::ADDONS_READY;
+use slipway_host::ranges::{FOR_PODS, FOR_SERVICES};
 use slipway_programs::Release;
 use slipway_provider::{Management, Scope};
 
@@ -20,6 +23,8 @@ pub struct Seen {
     pub plane: Option<TenantControlPlane>,
     /// Present while the cluster's own controllers run.
     pub scope: Option<Arc<Scope>>,
+    /// Whether an attached cluster answers, once that is known.
+    pub contact: Option<Finding>,
     pub failure: Option<Finding>,
 }
 
@@ -46,17 +51,21 @@ pub fn of_living(cluster: &Cluster, management: &Management, seen: &Seen) -> Clu
     }
     status.expires_at = cluster.expires_at().map(Time);
 
-    let up_to_date = up_to_date(cluster, seen.plane.as_ref());
-    let starting = || Finding::no("Starting", "waiting for the control plane to start");
+    let is_attached = cluster.spec.is_attached();
+    let up_to_date = if is_attached { all_applies(cluster) } else { up_to_date(cluster, seen.plane.as_ref()) };
+    let recorded = |kind: &str| condition::find(cluster.conditions(), kind).map(Finding::from);
+    let starting = || Finding::no(STARTING, "waiting for the control plane to start");
     let control_plane = match of_plane(READY) {
+        _ if is_attached => (seen.contact.clone().or_else(|| recorded(CONTROL_PLANE_READY)))
+            .unwrap_or_else(|| Finding::no(STARTING, "waiting for the cluster to answer")),
         None if seen.plane.is_none() && !up_to_date.holds => up_to_date.clone(),
         Some(ready) if !ready.holds || seen.scope.is_some() => ready,
         _ => starting(),
     };
     // Once it has run, the cluster is Ready without waiting for an autoscaler that is only starting again.
     let autoscaler = reported(AUTOSCALER_READY)
-        .or_else(|| condition::find(&status.conditions, AUTOSCALER_READY).map(Finding::from))
-        .unwrap_or_else(|| Finding::no("Starting", "waiting for the NodePool kinds to be installed"));
+        .or_else(|| recorded(AUTOSCALER_READY))
+        .unwrap_or_else(|| Finding::no(STARTING, "waiting for the autoscaler to start"));
     let obstacle = seen.failure.iter().chain([&control_plane, &autoscaler]).find(|finding| !finding.holds).cloned();
     status.phase = match (&obstacle, &seen.plane) {
         (None, _) => Phase::Ready,
@@ -64,10 +73,21 @@ pub fn of_living(cluster: &Cluster, management: &Management, seen: &Seen) -> Clu
         (Some(_), None) => Phase::Pending,
     };
 
+    // What a controller said before it was stopped would stand for ever.
+    let cloud_is_active = cluster.spec.cloud_mode() == Mode::Active;
+    let autoscaler_is_off = cluster.spec.autoscaler_mode() == Mode::Off;
+    let is_stale = |kind: &str| match kind {
+        NETWORK_READY => !cloud_is_active,
+        CLOUD_CONTROLLER_READY => cloud_is_active && !is_attached,
+        NODES_READY | PODS_PLACEABLE => autoscaler_is_off,
+        _ => false,
+    };
+    status.conditions.retain(|condition| !is_stale(&condition.type_));
     for (kind, finding) in [
         (READY, Some(obstacle.unwrap_or_else(|| Finding::yes(READY)))),
         (CONTROL_PLANE_READY, Some(control_plane)),
         (AUTOSCALER_READY, Some(autoscaler)),
+        (CLOUD_CONTROLLER_READY, reported(CLOUD_CONTROLLER_READY)),
         (ADDONS_READY, of_plane(ADDONS_READY)),
         (STORAGE_READY, reported(STORAGE_READY)),
         (NETWORK_READY, reported(NETWORK_READY)),
@@ -76,7 +96,7 @@ pub fn of_living(cluster: &Cluster, management: &Management, seen: &Seen) -> Clu
         (PODS_PLACEABLE, reported(PODS_PLACEABLE)),
         (UP_TO_DATE, Some(up_to_date)),
     ] {
-        if let Some(finding) = finding {
+        if let Some(finding) = finding.filter(|_| !is_stale(kind)) {
             condition::set(&mut status.conditions, kind, finding, cluster.metadata.generation, Timestamp::now());
         }
     }
@@ -105,6 +125,23 @@ fn up_to_date(cluster: &Cluster, plane: Option<&TenantControlPlane>) -> Finding 
             ),
         ),
         _ => Finding::yes(UP_TO_DATE),
+    }
+}
+
+/// The API server writes defaults into an attached cluster's spec too, so only other values are named.
+fn all_applies(cluster: &Cluster) -> Finding {
+    let (spec, running) = (&cluster.spec, cluster.status.as_ref().and_then(|status| status.version.as_ref()));
+    let has_usual_ranges = spec.network.pods.iter().all(|range| FOR_PODS.contains(range))
+        && spec.network.services.iter().all(|range| FOR_SERVICES.contains(range));
+    let fields = [
+        ("spec.version", spec.version != DEFAULT_VERSION && Some(&spec.version) != running),
+        ("spec.network", !has_usual_ranges),
+        ("spec.addons", spec.addons != Addons::default()),
+        (annotation::GATEWAY_PORT, cluster.annotations().contains_key(annotation::GATEWAY_PORT)),
+    ];
+    match Vec::from_iter(fields.into_iter().filter_map(|(name, is_set)| is_set.then_some(name))).join(", ") {
+        names if names.is_empty() => Finding::yes(UP_TO_DATE),
+        names => Finding::no("NotApplicable", format!("without effect on an attached cluster: {names}")),
     }
 }
 

@@ -10,6 +10,7 @@ use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
 use kube::Api;
 use kube::api::ListParams;
+use slipway_api::cluster::{KARPENTER_RUNNING, LEASE_UNKNOWN, STARTING};
 use slipway_api::condition::Finding;
 use slipway_operator::{Cache, Key, Next, Pass, Selection, Wake, describe, run_passes};
 
@@ -22,7 +23,7 @@ const USUAL_DURATION: Duration = Duration::from_secs(15);
 const RECHECK: Duration = Duration::from_secs(10);
 
 pub fn not_yet_read() -> Finding {
-    Finding::no("LeaseUnknown", "it changes nothing until it has looked for Karpenter's lease")
+    Finding::no(STARTING, "looking for Karpenter's lease")
 }
 
 /// Runs until it is dropped.
@@ -45,8 +46,9 @@ impl Pass for Lookout {
         let (api, asked) = (Api::<Lease>::all(self.scope.tenant.client.clone()), Instant::now());
         let listed = api.list(&ListParams::default().fields(SELECTOR)).await.map_err(anyhow::Error::from);
         let leases = listed.inspect_err(|error| {
-            let message = format!("it changes nothing while it cannot look for Karpenter's lease: {}", describe(error));
-            self.scope.set_rival(Some(Finding::no("LeaseUnknown", message)));
+            let message =
+                format!("Slipway changes nothing while it cannot look for Karpenter's lease: {}", describe(error));
+            self.scope.set_rival(Some(Finding::no(LEASE_UNKNOWN, message)));
         })?;
         let held = leases.iter().filter_map(|lease| {
             let spec =
@@ -59,7 +61,7 @@ impl Pass for Lookout {
 
         let live = self.sightings.iter().filter(|(_, sighting)| sighting.expires > asked).min_by_key(|(key, _)| *key);
         self.scope.set_rival(live.map(|(key, _)| {
-            Finding::no("KarpenterRunning", format!("it changes nothing while Karpenter holds the Lease {key}"))
+            Finding::no(KARPENTER_RUNNING, format!("Slipway changes nothing while Karpenter holds the Lease {key}"))
         }));
         let left = live.map(|(_, sighting)| sighting.expires.saturating_duration_since(Instant::now()));
         Ok(Next::After(left.unwrap_or(RECHECK).min(RECHECK)))

@@ -144,10 +144,14 @@ impl Scope {
     pub fn may_scale(&self) -> Result<(), Finding> {
         let cluster = self.cluster().map_err(|gone| Finding::no("Gone", gone.to_string()))?;
         match cluster.spec.autoscaler_mode() {
-            Mode::Off => Err(Finding::no("Off", "spec.controllers.autoscaler is Off")),
-            Mode::Observe => {
-                Err(Finding::no("Observing", "it changes nothing until spec.controllers.autoscaler is Active"))
+            _ if cluster.metadata.deletion_timestamp.is_some() => {
+                Err(Finding::no("Gone", "the Cluster is being deleted"))
             }
+            Mode::Off => Err(Finding::no("Off", "spec.controllers.autoscaler is Off")),
+            Mode::Observe => Err(Finding::no(
+                "Observing",
+                "the autoscaler changes nothing until spec.controllers.autoscaler is Active",
+            )),
             Mode::Active if cluster.spec.is_attached() => self.rival().map_or(Ok(()), Err),
             Mode::Active => Ok(()),
         }

@@ -84,6 +84,9 @@ impl Connection {
 
     pub async fn kubeconfig(&self, key: &Key) -> Result<String> {
         let cluster = self.cluster(key).await?;
+        if let Some(reference) = &cluster.spec.kubeconfig_secret_ref {
+            return crate::attach::kubeconfig(self, &cluster, reference).await;
+        }
         let secret = Api::<Secret>::namespaced(self.client.clone(), &key.namespace)
             .get_opt(&names::kubeconfig_secret(&key.name))
             .await?;

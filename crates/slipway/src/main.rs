@@ -1,6 +1,7 @@
 //! The command line, and the wiring of everything else. The only crate that names a concrete provider.
 
 mod access;
+mod attach;
 mod cli;
 mod commands;
 mod connection;

@@ -2,6 +2,7 @@
 //! Kubernetes, containerd and runc.
 
 mod addons;
+mod attached;
 mod autoscaling;
 mod bad_input;
 mod cgroup_v2;

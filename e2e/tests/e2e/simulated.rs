@@ -1,4 +1,5 @@
 use std::collections::BTreeSet;
+use std::time::Instant;
 
 use rustix::process::Signal;
 use serde_json::{Value, json};
@@ -18,6 +19,15 @@ fn start(slipway: &mut Slipway) -> Kubectl {
 
 fn distinct(objects: &[Value], pointer: &str) -> BTreeSet<String> {
     objects.iter().map(|object| text(object.pointer(pointer).unwrap_or(&Value::Null)).to_owned()).collect()
+}
+
+fn machine(cluster_id: &str, name: &str, capacity_type: &str, class: &Value) -> Value {
+    let spec = json!({
+        "clusterID": cluster_id, "provider": "simulated", "claim": {"name": name, "uid": name}, "nodeClass": class,
+        "instanceType": "m5x.large", "zone": "us-east-1a", "capacityType": capacity_type,
+    });
+    let metadata = json!({"name": name, "namespace": "slipway-system"});
+    json!({"apiVersion": "slipway.dev/v1alpha1", "kind": "Machine", "metadata": metadata, "spec": spec})
 }
 
 #[test]
@@ -94,15 +104,8 @@ fn a_sold_out_launch_is_not_repeated_and_counts_for_nothing() {
     let reason = |what: &str, kind: &str| condition(&management.get(what), kind)["reason"].take();
 
     let id = slipway.id_of("team");
-    let machine = |name: &str, capacity_type: &str| {
-        let spec = json!({
-            "clusterID": id, "provider": "simulated", "claim": {"name": name, "uid": name},
-            "instanceType": "m5x.large", "zone": "us-east-1a", "capacityType": capacity_type,
-            "nodeClass": {"soldOut": [{"capacityType": "spot"}], "memoryShortfallPercent": 50},
-        });
-        let metadata = json!({"name": name, "namespace": "slipway-system"});
-        json!({"apiVersion": "slipway.dev/v1alpha1", "kind": "Machine", "metadata": metadata, "spec": spec})
-    };
+    let class = json!({"soldOut": [{"capacityType": "spot"}], "memoryShortfallPercent": 50});
+    let machine = |name: &str, capacity_type: &str| machine(&id, name, capacity_type, &class);
     apply_at_once(&management, &machine("spot", "spot"));
     until("it is sold out", || reason("machine spot -n slipway-system", "Ready"), |reason| reason == "SoldOut");
 
@@ -133,4 +136,41 @@ fn a_real_catalogue_can_be_given() {
     for name in distinct(&items(&team, "nodes"), "/metadata/labels/node.kubernetes.io~1instance-type") {
         assert!(csv.contains(&format!("\n{name},")), "{name}");
     }
+}
+
+/// The Machines and the pods' places are given, so that only the provider and the Machine controller are under load.
+#[test]
+#[ignore = "takes several minutes"]
+fn a_thousand_nodes_carry_thirty_thousand_pods() {
+    let mut slipway = host_or_skip!();
+    slipway.up();
+    let management = slipway.management();
+    let network = json!({"pods": ["10.128.0.0/12"]});
+    let addons = json!({"coreDNS": false, "kubeProxy": false});
+    management
+        .apply(&cluster("team", json!({"controllers": {"autoscaler": "Off"}, "network": network, "addons": addons})));
+    let (team, id, began) = (slipway.create("team --if-not-exists"), slipway.id_of("team"), Instant::now());
+    let names = Vec::from_iter((0..1000).map(|number| format!("m{number}")));
+    let column = |what: &str, path: &str| team.run(&format!("get {what} --no-headers -o custom-columns=:{path}"));
+    let ready_nodes = || column("nodes", "status.conditions[?(@.type==\"Ready\")].status").matches("True").count();
+
+    for batch in names.chunks(250) {
+        apply_at_once(&management, &list(batch.iter().map(|name| machine(&id, name, "on-demand", &json!({})))));
+    }
+    until("all nodes are Ready", ready_nodes, |count| *count == names.len());
+    println!("1,000 nodes after {:.0?}", began.elapsed());
+    for (number, batch) in names.chunks(100).enumerate() {
+        let sets = batch.iter().map(|name| {
+            let mut set = deployment(name, 30, "10m");
+            (set["kind"], set["metadata"]["labels"]) = (json!("ReplicaSet"), json!({"batch": number.to_string()}));
+            set["spec"]["template"]["spec"]["nodeName"] = json!(name);
+            set
+        });
+        apply_at_once(&team, &list(sets));
+        let full = || column(&format!("replicasets -l batch={number}"), "status.readyReplicas").matches("30").count();
+        until("their pods are Ready", full, |count| *count == batch.len());
+        println!("{} pods after {:.0?}", (number + 1) * 3000, began.elapsed());
+    }
+    assert_eq!(team.names("events --field-selector reason=NodeNotReady"), [""; 0]);
+    assert_eq!(ready_nodes(), names.len());
 }

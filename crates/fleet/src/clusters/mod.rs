@@ -1,5 +1,6 @@
 //! The Cluster controller.
 
+mod attachment;
 mod removal;
 
 use std::collections::{BTreeMap, HashMap};
@@ -8,22 +9,25 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 use async_trait::async_trait;
 use futures::future::join_all;
+use ipnet::Ipv4Net;
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
 use kube::api::ObjectMeta;
 use kube::{Resource, ResourceExt};
 use parking_lot::Mutex;
 use serde_json::json;
+use slipway_api::cluster::Mode;
 use slipway_api::condition::Finding;
 use slipway_api::kamaji::{Addons, Empty, TenantControlPlaneSpec};
 use slipway_api::names::{self, FINALIZER, KUBECONFIG_KEY, SYSTEM_NAMESPACE, annotation, label};
 use slipway_api::{Cluster, TenantControlPlane};
 use slipway_control_plane::{ControlPlanes, Session};
-use slipway_operator::{Cache, Key, Next, Queue, Reconcile, Selection, describe};
+use slipway_operator::{Cache, Key, Next, Queue, Reconcile, Selection, Tenant, describe};
 use slipway_programs::Release;
 use slipway_provider::{Management, Scope};
 use tokio_util::task::AbortOnDropHandle;
 
+use crate::attached::Link;
 use crate::plane_key;
 use crate::status::{self, Seen};
 
@@ -33,11 +37,13 @@ pub struct Clusters {
     queue: Queue,
     pub kubeconfigs: Cache<Secret>,
     running: Mutex<HashMap<Key, Running>>,
+    links: Mutex<HashMap<Key, Link>>,
 }
 
 /// The autoscaler and cloud controller of one cluster.
 struct Running {
     scope: Arc<Scope>,
+    cloud_mode: Mode,
     task: AbortOnDropHandle<()>,
 }
 
@@ -53,8 +59,11 @@ impl Reconcile for Clusters {
         self.release_orphans(key, cluster.as_deref()).await?;
         match cluster {
             Some(cluster) if cluster.metadata.deletion_timestamp.is_none() => return self.serve(&cluster).await,
-            Some(cluster) => self.delete(&cluster).await?,
-            None => self.stop_controllers(key).await,
+            Some(cluster) => match &cluster.spec.kubeconfig_secret_ref {
+                Some(reference) => return self.detach(&cluster, reference).await,
+                None => self.delete(&cluster).await?,
+            },
+            None => self.forget(key).await,
         }
         Ok(Next::OnChange)
     }
@@ -64,7 +73,7 @@ impl Clusters {
     pub fn new(management: Arc<Management>, planes: Arc<ControlPlanes>, queue: Queue) -> Self {
         let kubeconfigs =
             Cache::start(&management.client, (), Selection { labels: label::CLUSTER_ID, ..Selection::default() });
-        Self { management, planes, queue, kubeconfigs, running: Mutex::default() }
+        Self { management, planes, queue, kubeconfigs, running: Mutex::default(), links: Mutex::default() }
     }
 
     async fn serve(&self, cluster: &Cluster) -> Result<Next> {
@@ -86,6 +95,11 @@ impl Clusters {
     async fn identify(&self, cluster: &Cluster) -> Result<Cluster> {
         let mut status = cluster.status.clone().unwrap_or_default();
         if let Some(retained) = cluster.annotations().get(annotation::RECOVER).filter(|_| status.id.is_none()) {
+            ensure!(
+                !cluster.spec.is_attached(),
+                "an attached cluster cannot have the annotation {}",
+                annotation::RECOVER
+            );
             self.recover(cluster, retained).await?;
             status.id = Some(retained.clone());
         }
@@ -95,6 +109,9 @@ impl Clusters {
 
     async fn converge(&self, cluster: &mut Cluster, seen: &mut Seen) -> Result<()> {
         *cluster = self.identify(cluster).await?;
+        if let Some(reference) = cluster.spec.kubeconfig_secret_ref.clone() {
+            return self.attach(cluster, &reference, seen).await;
+        }
         let id = cluster.id().unwrap_or_default();
         seen.plane = self.ensure_plane(cluster, id).await?;
         let is_live = seen.plane.as_ref().is_some_and(|plane| plane.metadata.deletion_timestamp.is_none());
@@ -102,7 +119,8 @@ impl Clusters {
             self.stop_controllers(&Key::of(&*cluster)).await;
             return Ok(());
         };
-        seen.scope = Some(self.ensure_controllers(cluster, id, &session));
+        let ranges = [session.network.pod_range(), session.network.service_range()];
+        seen.scope = Some(self.ensure_controllers(cluster, &session.tenant, Some(ranges)));
         self.ensure_kubeconfig(cluster, id, &session).await
     }
 
@@ -155,29 +173,37 @@ impl Clusters {
         self.planes.objects.apply(&plane).await.map(Some)
     }
 
-    fn ensure_controllers(&self, cluster: &Cluster, id: &str, session: &Session) -> Arc<Scope> {
+    /// `ranges` are those of a hosted cluster's pods and Services.
+    fn ensure_controllers(&self, cluster: &Cluster, tenant: &Arc<Tenant>, ranges: Option<[Ipv4Net; 2]>) -> Arc<Scope> {
         let (mut running, key) = (self.running.lock(), Key::of(cluster));
-        if let Some(current) = running.get(&key).filter(|current| Arc::ptr_eq(&current.scope.tenant, &session.tenant)) {
+        let (id, cloud_mode) = (cluster.id().unwrap_or_default(), cluster.spec.cloud_mode());
+        if let Some(current) = running.get(&key).filter(|current| {
+            Arc::ptr_eq(&current.scope.tenant, tenant) && current.scope.id == id && current.cloud_mode == cloud_mode
+        }) {
             return current.scope.clone();
         }
         let scope = Arc::new(Scope::new(
             id.to_owned(),
             key.clone(),
-            session.tenant.clone(),
+            tenant.clone(),
             self.management.clone(),
             self.queue.clone(),
         ));
         let autoscaler = slipway_autoscaler::run(scope.clone());
-        let cloud =
-            slipway_cloud_controller::run(scope.clone(), session.network.pod_range(), session.network.service_range());
+        let cloud = slipway_cloud_controller::run(scope.clone(), cloud_mode, ranges);
         let watch = scope.clone().keep_watch();
         let own = scope.clone();
         let task = tokio::spawn(async move {
             let providers = join_all(own.management.providers.iter().map(|provider| provider.accompany(own.clone())));
             tokio::join!(autoscaler, cloud, watch, providers);
         });
-        running.insert(key, Running { scope: scope.clone(), task: AbortOnDropHandle::new(task) });
+        running.insert(key, Running { scope: scope.clone(), cloud_mode, task: AbortOnDropHandle::new(task) });
         scope
+    }
+
+    async fn forget(&self, key: &Key) {
+        self.links.lock().remove(key);
+        self.stop_controllers(key).await;
     }
 
     /// Returns once they have really stopped, so that they make nothing more.

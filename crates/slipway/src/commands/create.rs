@@ -1,3 +1,4 @@
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -8,21 +9,22 @@ use kube::api::PostParams;
 use kube::core::Request;
 use serde_json::json;
 use slipway_api::Cluster;
-use slipway_api::cluster::{NODES_AVAILABLE, Phase};
+use slipway_api::cluster::{NODES_AVAILABLE, Phase, STARTING};
 use slipway_api::condition::{self, READY};
 use slipway_api::duration::Span;
 use slipway_api::names::annotation;
 use slipway_api::quantity::{self, Resources};
+use slipway_fleet::Access;
 use slipway_operator::Key;
 use slipway_programs::Release;
 
 use super::delete::until_gone;
-use crate::BadInput;
 use crate::cli::{self, Named};
 use crate::connection::{Connection, Need, waiting_for};
 use crate::output::{self, Output};
 use crate::places::Places;
 use crate::retained::Retained;
+use crate::{BadInput, attach};
 
 /// A failure that has lasted this long needs the user.
 const FAILURE_LIMIT: Duration = Duration::from_secs(5);
@@ -46,6 +48,12 @@ pub struct Options {
     /// Start from the retained data of a deleted cluster, whose id `slipway list` shows
     #[arg(long, value_name = "ID", value_parser = cli::label, conflicts_with = "version")]
     recover: Option<String>,
+    /// Attach the existing cluster that this file leads to, instead of hosting a new one
+    #[arg(long, value_name = "KUBECONFIG", conflicts_with_all = ["version", "recover"])]
+    attach: Option<PathBuf>,
+    /// The context of that file [default: its current one]
+    #[arg(long, requires = "attach")]
+    context: Option<String>,
     /// If it exists, leave it as it is and only wait for it
     #[arg(long)]
     if_not_exists: bool,
@@ -69,12 +77,13 @@ fn limit(text: &str) -> Result<(String, i64), String> {
 }
 
 pub async fn run(places: &Places, options: Options) -> Result<()> {
+    let access = options.attach.as_ref().map(|path| attach::read(path, options.context.as_deref())).transpose()?;
     let (connection, key, began) =
         (Connection::open(places, Need::Controllers).await?, options.cluster.key(), Instant::now());
     let time_left = || options.timeout.saturating_sub(began.elapsed());
     let created = loop {
         match connection.clusters(&key.namespace).get_opt(&key.name).await? {
-            None => match create(&connection, &options).await {
+            None => match create(&connection, &options, access.as_ref()).await {
                 Err(error) if slipway_operator::status_code(&error) == Some(409) => {}
                 other => break other.with_context(|| format!("cannot create cluster {}", key.name))?,
             },
@@ -99,13 +108,14 @@ pub async fn run(places: &Places, options: Options) -> Result<()> {
         output::note(format_args!("warning: {}", lack.message));
     }
     let endpoint = cluster.status.as_ref().and_then(|status| status.endpoint.as_deref()).unwrap_or_default();
+    let state = if cluster.spec.is_attached() { "attached" } else { "ready" };
     options
         .output
-        .print(format_args!("cluster {} is ready at {endpoint} ({:.1?})", key.name, began.elapsed()), json!(*cluster))
+        .print(format_args!("cluster {} is {state} at {endpoint} ({:.1?})", key.name, began.elapsed()), json!(*cluster))
 }
 
 /// It sends only what the user chose, and leaves the defaults to the server.
-async fn create(connection: &Connection, options: &Options) -> Result<Cluster> {
+async fn create(connection: &Connection, options: &Options, access: Option<&Access>) -> Result<Cluster> {
     let Key { namespace, name } = options.cluster.key();
     let limits = Some(Resources(options.limits.iter().cloned().collect())).filter(|limits| !limits.is_empty());
     let version = options.version.map(|release| release.version);
@@ -125,13 +135,18 @@ async fn create(connection: &Connection, options: &Options) -> Result<Cluster> {
             json!({"coreDNS": had.addons.core_dns.is_some(), "kubeProxy": had.addons.kube_proxy.is_some()});
         spec["deletionPolicy"] = json!(options.deletion_policy.as_deref().unwrap_or("Retain"));
     }
+    manifest["spec"]["kubeconfigSecretRef"] = json!(access.map(|_| attach::new_reference(&name)));
     manifest["spec"].as_object_mut().into_iter().for_each(|spec| spec.retain(|_, value| !value.is_null()));
     let request = Request::new(Cluster::url_path(&(), Some(&namespace)))
         .create(&PostParams::default(), manifest.to_string().into())?;
-    match connection.client.request(request).await {
-        Err(kube::Error::Api(status)) if status.code == 422 => Err(BadInput(status.message).into()),
-        other => Ok(other?),
+    let cluster = match connection.client.request(request).await {
+        Err(kube::Error::Api(status)) if status.code == 422 => return Err(BadInput(status.message).into()),
+        other => other?,
+    };
+    if let Some(access) = access {
+        attach::store(connection, &cluster, access).await?;
     }
+    Ok(cluster)
 }
 
 /// `progress` is told of each new thing that the cluster waits for.
@@ -153,7 +168,8 @@ pub async fn until_ready(
             (step, step_began) = (waiting_for(&cluster), Instant::now());
             progress(&step);
         }
-        let has_failed = condition::find(cluster.conditions(), READY).is_some_and(|ready| ready.reason == "Failed");
+        let has_failed = condition::find(cluster.conditions(), READY)
+            .is_some_and(|ready| ready.reason == "Failed" || (cluster.spec.is_attached() && ready.reason != STARTING));
         ensure!(began.elapsed() < limit, "cluster {} is not ready in time: {}", key.name, waiting_for(&cluster));
         ensure!(
             !has_failed || step_began.elapsed() < FAILURE_LIMIT,

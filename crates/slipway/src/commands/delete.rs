@@ -43,10 +43,14 @@ pub struct Options {
 
 pub async fn run(places: &Places, options: Options) -> Result<()> {
     let (connection, key) = (Connection::open(places, Need::Controllers).await?, options.cluster.key());
+    let mut was_attached = false;
     let (found, retained) = match options.retained {
         true => (destroy_retained(&connection, &key, &options).await?, None),
         false => match connection.clusters(&key.namespace).get_opt(&key.name).await? {
-            Some(cluster) => (true, delete(&connection, &cluster, &options).await?),
+            Some(cluster) => {
+                was_attached = cluster.spec.is_attached();
+                (true, delete(&connection, &cluster, &options).await?)
+            }
             None => (false, None),
         },
     };
@@ -57,6 +61,8 @@ pub async fn run(places: &Places, options: Options) -> Result<()> {
     let subject = format!("{} {}", if options.retained { "retained cluster" } else { "cluster" }, key.name);
     let mut text = match found {
         false => format!("there is no {subject} in namespace {}", key.namespace),
+        true if was_attached && options.no_wait => format!("{subject} is being detached"),
+        true if was_attached => format!("{subject} is detached; nothing in it was deleted"),
         true if options.no_wait => format!("{subject} is being deleted"),
         true => format!("{subject} is deleted"),
     };

@@ -5,6 +5,7 @@ use clap::Args;
 use kube::api::ListParams;
 use kube::{Api, ResourceExt};
 use serde_json::json;
+use slipway_api::cluster::{AUTOSCALER_READY, CLOUD_CONTROLLER_READY, Mode};
 use slipway_api::condition::{self, Condition, READY};
 use slipway_api::names::{SYSTEM_NAMESPACE, label};
 use slipway_api::{Cluster, Machine, quantity};
@@ -66,19 +67,32 @@ fn render(cluster: &Cluster, machines: &[Machine], obstacles: &[String]) -> Resu
     let limits =
         cluster.spec.limits.0.iter().map(|(name, amount)| format!("{name} {}", quantity::format(name, *amount)));
     let expiry = cluster.expires_at().map(|end| format!(", at {end} by its ttl")).unwrap_or_default();
-    for (name, value) in [
+    let attached =
+        cluster.spec.kubeconfig_secret_ref.as_ref().map(|secret| ("Attached", format!("by Secret {}", secret.name)));
+    let mode = |mode: Mode, kind: &str| {
+        let said = condition::find(cluster.conditions(), kind).filter(|condition| !condition.message.is_empty());
+        format!("{mode:?}{}", said.map(|condition| format!(" ({})", condition.message)).unwrap_or_default())
+    };
+    let modes = (attached.is_some() || cluster.spec.controllers.is_some()).then(|| {
+        [
+            ("Scaling", mode(cluster.spec.autoscaler_mode(), AUTOSCALER_READY)),
+            ("Cloud", mode(cluster.spec.cloud_mode(), CLOUD_CONTROLLER_READY)),
+        ]
+    });
+    let usual = [
         ("Name", cluster.name_any()),
         ("Namespace", cluster.namespace().unwrap_or_default()),
         ("ID", status.id.unwrap_or_default()),
         ("Phase", format!("{:?}", status.phase)),
-        ("Version", status.version.unwrap_or_else(|| cluster.spec.version.clone())),
+        ("Version", cluster.version().to_owned()),
         ("Endpoint", status.endpoint.unwrap_or_else(|| "none yet".to_owned())),
         ("Add-ons", or(status.addons, "none")),
         ("Limits", or(limits.collect(), "those of its providers")),
         ("Volumes", status.volumes.to_string()),
         ("Deletion", format!("{:?}{expiry}", cluster.spec.deletion_policy)),
         ("Age", output::age(cluster)),
-    ] {
+    ];
+    for (name, value) in usual.into_iter().chain(attached).chain(modes.into_iter().flatten()) {
         writeln!(text, "{:11}{}", format!("{name}:"), output::plain(&value))?;
     }
 

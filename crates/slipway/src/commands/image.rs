@@ -41,6 +41,7 @@ pub async fn run(places: &Places, Command::Load(options): Command) -> Result<()>
     let (key, file) = (options.cluster.key(), options.file.display());
     let archive = open(&options.file).map_err(|error| BadInput(format!("cannot load {file}: {error}")))?;
     let cluster = Connection::open(places, Need::Controllers).await?.cluster(&key).await?;
+    ensure!(!cluster.spec.is_attached(), "cluster {} is attached, and has no local nodes to take images", key.name);
     let cluster_id = cluster.id().filter(|_| cluster.metadata.deletion_timestamp.is_none());
     let cluster_id =
         cluster_id.with_context(|| format!("cluster {} takes no images: {}", key.name, waiting_for(&cluster)))?;

@@ -28,8 +28,7 @@ pub async fn run(places: &Places, options: Options) -> Result<()> {
     clusters.iter_mut().for_each(|cluster| cluster.metadata.managed_fields = None);
     let row = |cluster: &Cluster| {
         let status = cluster.status.clone().unwrap_or_default();
-        let (phase, version) =
-            (format!("{:?}", status.phase), status.version.unwrap_or_else(|| cluster.spec.version.clone()));
+        let (phase, version) = (format!("{:?}", status.phase), cluster.version().to_owned());
         [
             cluster.name_any(),
             cluster.namespace().unwrap_or_default(),

@@ -143,6 +143,7 @@ impl Server<'_> {
         let clusters = Api::<Cluster>::all(connection.client.clone()).list(&ListParams::default()).await?;
         let waits = clusters
             .iter()
+            .filter(|cluster| !cluster.spec.is_attached())
             .map(async |cluster| create::until_ready(connection, &Key::of(cluster), limit, |_| {}).await);
         for error in join_all(waits).await.into_iter().filter_map(Result::err) {
             output::note(format_args!("warning: {}", describe(&error)));
