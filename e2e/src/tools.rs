@@ -14,6 +14,14 @@ pub static HELM: Package = Package {
     files: &["bin/helm"],
 };
 
+/// Only enough of Go to download the release that a module asks for.
+pub static GO: Package = Package {
+    archive: "go-1.26.3-h1a1113d_0.conda",
+    sha256: "79ca91d63d14f0eb151a6e3e199b880e277e8485083f7001321b6c3178f877da",
+    size: 55_702_505,
+    files: &["go/bin/go", "go/go.env", "go/VERSION"],
+};
+
 /// In the target directory, where xtask also unpacks those Debian packages that would start a service if installed.
 pub fn cache() -> Programs {
     let cache_dir = built("slipway").ancestors().nth(2).unwrap().join("test-tools");

@@ -1,5 +1,6 @@
 //! The project's chores. Each does its own set-up, so that a fresh Linux machine needs only Rust.
 
+mod go;
 mod packages;
 mod shell;
 mod unpacked;
@@ -8,6 +9,7 @@ use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Command, ExitCode};
 
+use crate::go::Go;
 use crate::packages::{FOR_FULL_TESTS, FOR_NODES, FOR_TESTS, IP};
 use crate::shell::{Outcome, as_root, cargo, run};
 
@@ -96,7 +98,8 @@ fn lint() -> Outcome {
     run(cargo("clippy").args(["--locked", "--workspace", "--all-targets", "--", "-D", "warnings"]))?;
     run(Command::new("shellcheck")
         .args([".ci/run", "e2e/guest/init", "e2e/guest/first-boot.sh", "e2e/guest/second-boot.sh"])
-        .current_dir(shell::workspace()))
+        .current_dir(shell::workspace()))?;
+    Go::find(|| Ok(build(&["--all-targets"])?.join("fetch-test-tools")))?.lint()
 }
 
 /// Builds every program, and returns their directory.

@@ -3,7 +3,7 @@
 use std::error::Error;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 pub type Outcome<T = ()> = Result<T, Box<dyn Error>>;
 
@@ -16,11 +16,19 @@ pub fn workspace() -> &'static Path {
 }
 
 pub fn run(command: &mut Command) -> Outcome {
+    output(command.stdin(Stdio::inherit()).stdout(Stdio::inherit())).map(drop)
+}
+
+/// Runs a command, and returns what it printed on standard output.
+pub fn output(command: &mut Command) -> Outcome<String> {
     let words: Vec<_> =
         [command.get_program()].into_iter().chain(command.get_args()).map(|word| word.to_string_lossy()).collect();
     let line = words.join(" ");
-    let status = command.status().map_err(|error| format!("cannot run `{line}`: {error}"))?;
-    if status.success() { Ok(()) } else { Err(format!("`{line}` failed ({status})").into()) }
+    let ended = command.stderr(Stdio::inherit()).output().map_err(|error| format!("cannot run `{line}`: {error}"))?;
+    if !ended.status.success() {
+        return Err(format!("`{line}` failed ({})", ended.status).into());
+    }
+    Ok(String::from_utf8_lossy(&ended.stdout).trim().to_owned())
 }
 
 pub fn cargo(subcommand: &str) -> Command {
