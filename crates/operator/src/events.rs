@@ -17,7 +17,7 @@ const LONGEST_NOTE: usize = 1024;
 
 pub struct Events {
     outbox: mpsc::Sender<Box<(Event, ObjectReference)>>,
-    warned: Mutex<HashSet<u64>>,
+    said: Mutex<HashSet<u64>>,
     hasher: RandomState,
 }
 
@@ -32,7 +32,7 @@ impl Events {
                 }
             }
         });
-        Self { outbox, warned: Mutex::default(), hasher: RandomState::new() }
+        Self { outbox, said: Mutex::default(), hasher: RandomState::new() }
     }
 
     pub fn normal(&self, object: &impl Resource<DynamicType = ()>, reason: &str, note: &str) {
@@ -41,12 +41,21 @@ impl Events {
 
     /// Says it once, however many passes find the same fault.
     pub fn warning(&self, object: &impl Resource<DynamicType = ()>, reason: &str, note: &str) {
-        let (mut warned, fault) = (self.warned.lock(), self.hasher.hash_one((&object.meta().uid, reason, note)));
-        if warned.len() >= MOST_REMEMBERED {
-            warned.clear();
+        self.send_once(object.object_ref(&()), EventType::Warning, reason, note);
+    }
+
+    /// The same, for what is no fault.
+    pub fn notice(&self, object: &impl Resource<DynamicType = ()>, reason: &str, note: &str) {
+        self.send_once(object.object_ref(&()), EventType::Normal, reason, note);
+    }
+
+    fn send_once(&self, about: ObjectReference, type_: EventType, reason: &str, note: &str) {
+        let (mut said, digest) = (self.said.lock(), self.hasher.hash_one((&about.uid, reason, note)));
+        if said.len() >= MOST_REMEMBERED {
+            said.clear();
         }
-        if !warned.contains(&fault) && self.send(object.object_ref(&()), EventType::Warning, reason, note) {
-            warned.insert(fault);
+        if !said.contains(&digest) && self.send(about, type_, reason, note) {
+            said.insert(digest);
         }
     }
 

@@ -119,7 +119,8 @@ fn trim_pod_spec(spec: &mut PodSpec) {
         let Container { name, resources, ports, restart_policy, .. } = std::mem::take(container);
         *container = Container { name, resources, ports, restart_policy, ..Container::default() };
     }
-    let claims = spec.volumes.take().into_iter().flatten().filter(|volume| volume.persistent_volume_claim.is_some());
+    let volumes = spec.volumes.take().into_iter().flatten();
+    let claims = volumes.filter(|volume| volume.persistent_volume_claim.is_some() || volume.ephemeral.is_some());
     spec.volumes = Some(claims.collect());
     spec.ephemeral_containers = None;
 }

@@ -70,6 +70,11 @@ pub trait Provider: Send + Sync {
     /// until the list changes, and callers keep what they derive from it for as long.
     fn offerings(&self, node_class: Option<&serde_json::Value>) -> Result<Arc<[Offering]>>;
 
+    /// What of a node class's spec goes into its machines. When that changes, they have drifted.
+    fn drift_basis(&self, node_class: serde_json::Value) -> serde_json::Value {
+        node_class
+    }
+
     /// The offering that a Machine asks for.
     fn offering(&self, machine: &Machine) -> Result<Option<Offering>> {
         Ok(self.offerings(machine.spec.node_class.as_ref())?.iter().find(|one| one.is_for(machine)).cloned())

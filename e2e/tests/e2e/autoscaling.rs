@@ -57,8 +57,6 @@ fn pods_get_the_cheapest_shape_for_their_requests_selectors_taints_and_daemons()
         |text| text.contains("pod default/huge: it requests 900"),
     );
     assert_eq!(team.names("nodes").len(), 2);
-    let pool = team.get("nodepool batch");
-    assert!(text(&condition(&pool, "FullySupported")["message"]).contains("consolidationPolicy"), "{pool}");
 
     // A budget holds the drain of a deleted pool's node back, but not the deletion of a Node whose machine is gone.
     let budget = json!({"minAvailable": 1, "selector": {"matchLabels": {"app": "job"}}});

@@ -15,8 +15,6 @@ pub const VALIDATION_SUCCEEDED: &str = "ValidationSucceeded";
 pub const NODE_CLASS_READY: &str = "NodeClassReady";
 /// Whether the pool's latest machines have joined the cluster. It has no bearing on `Ready`.
 pub const NODE_REGISTRATION_HEALTHY: &str = "NodeRegistrationHealthy";
-/// False while the pool sets a field that Slipway accepts but does not act on.
-pub const FULLY_SUPPORTED: &str = "FullySupported";
 
 /// The nodes that may be bought for pending pods, and when they may be removed.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, CustomResource, JsonSchema)]

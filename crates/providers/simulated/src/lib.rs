@@ -86,6 +86,13 @@ impl Provider for Simulated {
         Ok(self.shelf.lock().listing(&class)?.offerings.clone())
     }
 
+    fn drift_basis(&self, mut node_class: Value) -> Value {
+        if let Some(fields) = node_class.as_object_mut() {
+            fields.retain(|field, _| !["bootDelay", "soldOut", "keepStartupTaints"].contains(&field.as_str()));
+        }
+        node_class
+    }
+
     fn offering(&self, machine: &Machine) -> Result<Option<Offering>> {
         let class = Class::of(machine)?;
         Ok(self.shelf.lock().listing(&class)?.find(machine).cloned())

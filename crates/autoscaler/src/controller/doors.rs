@@ -1,0 +1,126 @@
+//! Makes the scheduler follow the plan. Left alone, it would give a new node to whichever pods came first.
+//!
+//! A new node is cordoned until its daemons are on it and its pending pods are nominated to it. Pods that are being
+//! moved cannot be nominated, since their successors are scheduled as soon as they exist. So their nodes are opened one
+//! at a time, and a pod is evicted only once its own is open: the only room that its successor finds is its own.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use serde_json::json;
+use slipway_operator::{Key, Next};
+
+use super::provision::Outlook;
+use super::{World, nodes, soonest, together};
+use crate::inventory::pod::{Place, PodRecord};
+use crate::snapshot::Snapshot;
+
+/// How long a node that has started waits for its daemons.
+const PATIENCE_FOR_DAEMONS: Duration = Duration::from_secs(5);
+/// How long the successors of evicted pods get to appear, before another node is opened.
+const SHORTEST_TURN: Duration = Duration::from_millis(500);
+/// How long a slow drain can keep the next node shut.
+const LONGEST_TURN: Duration = Duration::from_secs(60);
+/// The scheduler takes a nomination back whenever it tries the pod and fails, which it may do at any moment.
+const NOMINATION_ROUNDS: usize = 3;
+const RENOMINATION_PERIOD: Duration = Duration::from_secs(1);
+
+#[derive(Default)]
+pub struct Doors {
+    /// When each node that is held was first seen started.
+    started: HashMap<String, Instant>,
+    turn_began: Option<Instant>,
+    last_busy: Option<Instant>,
+    renominated: Option<Instant>,
+}
+
+/// Whether any pod could take this node's room that should not, or not yet.
+pub fn should_hold(outlook: &Outlook, node: usize) -> bool {
+    let own = &outlook.expected[node];
+    own.len() < outlook.waiting || own.iter().any(|pod| pod.is_bound())
+}
+
+impl Doors {
+    pub async fn open(&mut self, world: &World, snapshot: &Snapshot, outlook: &Outlook) -> Result<Next> {
+        let (due, next) = self.due(snapshot, outlook, Instant::now());
+        let mut outcomes = vec![Ok(next)];
+        for node in due {
+            let name = &snapshot.members[node].name;
+            for _ in 0..NOMINATION_ROUNDS {
+                if nominate(world, name, &outlook.expected[node]).await? == 0 {
+                    break;
+                }
+            }
+            if let Some(node) = world.nodes.get(&Key::global(name)) {
+                outcomes.push(world.nodes.patch(&node, nodes::opening(&node)).await.map(|_| Next::OnChange));
+            }
+        }
+        // A pod that had to wait for others, as in a spread, has lost its nomination, and its room would be taken.
+        if self.renominated.is_none_or(|last| last.elapsed() > RENOMINATION_PERIOD) {
+            self.renominated = Some(Instant::now());
+            for (member, expected) in snapshot.members.iter().zip(&outlook.expected) {
+                if member.claim.is_some() && member.is_open() && (1..outlook.waiting).contains(&expected.len()) {
+                    nominate(world, &member.name, expected).await?;
+                }
+            }
+        }
+        soonest(outcomes)
+    }
+
+    /// The held nodes to open now, and when to look again.
+    fn due(&mut self, snapshot: &Snapshot, outlook: &Outlook, now: Instant) -> (Vec<usize>, Next) {
+        let (members, earlier) = (&snapshot.members, std::mem::take(&mut self.started));
+        let is_being_drained = |pod: &Arc<PodRecord>| match &pod.place {
+            Place::Bound(node) => snapshot.member(node).is_some_and(|node| members[node].deleted_at().is_some()),
+            _ => false,
+        };
+        if members
+            .iter()
+            .zip(&outlook.expected)
+            .any(|(member, expected)| member.is_open() && expected.iter().any(is_being_drained))
+        {
+            self.last_busy = Some(now);
+            self.turn_began.get_or_insert(now);
+        }
+        let is_over = |since: Option<Instant>, length: Duration| since.is_none_or(|since| now >= since + length);
+
+        let (mut due, mut next) = (Vec::new(), Next::OnChange);
+        for (node, member) in members.iter().enumerate() {
+            if !member.is_held() || member.is_booting() || member.is_leaving() {
+                continue;
+            }
+            let (started, expected) = (earlier.get(&member.name).copied().unwrap_or(now), &outlook.expected[node]);
+            self.started.insert(member.name.clone(), started);
+            next = Next::After(SHORTEST_TURN);
+            if !member.missing_daemons.is_empty() && now < started + PATIENCE_FOR_DAEMONS {
+                continue;
+            }
+            let is_its_turn = is_over(self.last_busy, SHORTEST_TURN) || is_over(self.turn_began, LONGEST_TURN);
+            if expected.is_empty() || expected.iter().any(|pod| !pod.is_bound()) {
+                due.push(node);
+            } else if is_its_turn && expected.iter().any(is_being_drained) {
+                due.push(node);
+                (self.turn_began, self.last_busy) = (Some(now), Some(now));
+            }
+        }
+        self.turn_began.take_if(|_| is_over(self.last_busy, SHORTEST_TURN));
+        (due, next)
+    }
+}
+
+/// Returns how many were not nominated yet. A pod that has been bound or deleted meanwhile refuses, and needs none.
+async fn nominate(world: &World, node: &str, pods: &[Arc<PodRecord>]) -> Result<usize> {
+    world.pods.fresh().await?;
+    let pending = pods.iter().filter(|pod| !pod.is_bound()).filter_map(|pod| world.pods.get(&pod.key()));
+    let unnominated: Vec<_> = pending
+        .filter(|pod| pod.spec.as_ref().is_some_and(|spec| spec.node_name.is_none()))
+        .filter(|pod| pod.status.as_ref().and_then(|status| status.nominated_node_name.as_deref()) != Some(node))
+        .collect();
+    Ok(together(
+        unnominated.iter().map(|pod| world.pods.patch_status(pod, json!({"nominatedNodeName": node}))).collect(),
+    )
+    .await
+    .len())
+}

@@ -1,0 +1,188 @@
+//! Turns the watched objects into an inventory, translating only what has changed.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use anyhow::Result;
+use k8s_openapi::api::core::v1::Pod;
+use kube::ResourceExt;
+use kube::api::DynamicObject;
+use slipway_api::condition::Finding;
+use slipway_api::karpenter::NodeClassRef;
+use slipway_api::names::label;
+use slipway_api::quantity::{CPU, EPHEMERAL_STORAGE, MEMORY, PODS, Resources};
+use slipway_operator::{Key, describe};
+use slipway_planner::Role;
+use slipway_provider::Provider;
+
+use super::World;
+use crate::catalog::{CLASS_HASH, Catalog};
+use crate::inventory::pod::{PodRecord, Recorder};
+use crate::inventory::requests::amounts;
+use crate::inventory::{Class, Inventory, Limit};
+
+/// A class is copied into each Machine, in the management API, so its size is limited.
+const LARGEST_CLASS_BYTES: usize = 64 << 10;
+/// A tenant can write any number there.
+const MOST_ADDON_REPLICAS: i32 = 16;
+
+#[derive(Default)]
+pub struct Observer {
+    recorder: Recorder,
+    /// By the address of the cached pod, which is held so that no other can have it.
+    records: HashMap<usize, (Arc<Pod>, Arc<PodRecord>)>,
+    /// By class and its hash, and then by instance type.
+    learnt: BTreeMap<(NodeClassRef, String), BTreeMap<String, slipway_planner::Resources>>,
+    catalog: Option<Arc<Catalog>>,
+}
+
+impl Observer {
+    /// Where it `acts` in an attached cluster, pools and claims of kinds that no Provider has are someone else's.
+    pub fn inventory(&mut self, world: &World, acts: bool) -> Result<Inventory> {
+        let (cluster, management) = (world.scope.cluster()?, &world.scope.management);
+        let mut inventory = Inventory {
+            nodes: world.nodes.list(),
+            daemon_sets: world.daemon_sets.list(),
+            budgets: world.budgets.list(),
+            volume_claims: world.volume_claims.list(),
+            volumes: world.volumes.list(),
+            storage_classes: world.storage_classes.list(),
+            csi_nodes: world.csi_nodes.list(),
+            namespaces: world.namespaces.list(),
+            pods: self.pods(world),
+            cluster_id: acts.then(|| world.scope.id.clone()),
+            ..Inventory::default()
+        };
+        inventory.limits.push(limit(world, "the Cluster".to_owned(), None, cluster.spec.limits.clone()));
+        for (provider, objects) in
+            world.classes.iter().map(|(place, objects)| (management.providers[*place].as_ref(), objects))
+        {
+            let (crd, name, grant) =
+                (&provider.node_class().spec, provider.name(), management.grant(&cluster, provider));
+            for object in objects.list() {
+                let reference =
+                    NodeClassRef { group: crd.group.clone(), kind: crd.names.kind.clone(), name: object.name_any() };
+                inventory.classes.insert(reference, grant.clone().and_then(|_| class(world, provider, &object)));
+            }
+            inventory.class_kinds.push((crd.group.clone(), crd.names.kind.clone()));
+            inventory.limits.push(limit(world, format!("Provider {name}"), Some(name), grant.unwrap_or_default()));
+        }
+        let is_ours = |class: &NodeClassRef| !acts || !cluster.spec.is_attached() || inventory.serves(class);
+        (inventory.pools, inventory.claims) = (
+            world.pools.select(|pool| {
+                pool.metadata.deletion_timestamp.is_none() && is_ours(&pool.spec.template.spec.node_class_ref)
+            }),
+            world.claims.select(|claim| is_ours(&claim.spec.node.node_class_ref)),
+        );
+        add_unmade_addons(world, &mut inventory);
+        self.learn(world, &mut inventory);
+        Ok(inventory)
+    }
+
+    pub fn catalog(&mut self, inventory: &Inventory) -> Arc<Catalog> {
+        self.catalog.take_if(|catalog| !catalog.is_current(inventory));
+        self.catalog.get_or_insert_with(|| Arc::new(Catalog::of(inventory))).clone()
+    }
+
+    fn pods(&mut self, world: &World) -> Vec<Arc<PodRecord>> {
+        let mut earlier = std::mem::take(&mut self.records);
+        self.records.reserve(earlier.len());
+        let record = |pod: Arc<Pod>| {
+            let address = Arc::as_ptr(&pod).addr();
+            let known = earlier.remove(&address).map(|(_, record)| record);
+            let record = known.unwrap_or_else(|| Arc::new(self.recorder.record(&pod, 1)));
+            self.records.insert(address, (pod, record.clone()));
+            record
+        };
+        let records = world.pods.list().into_iter().map(record).collect();
+        drop(earlier);
+        self.recorder.forget_unused();
+        records
+    }
+
+    /// A node that has less than was predicted corrects its type, for as long as its class stays the same.
+    fn learn(&mut self, world: &World, inventory: &mut Inventory) {
+        for claim in &inventory.claims {
+            let node = inventory.machine_name(claim).and_then(|name| world.nodes.get(&Key::global(&name)));
+            let (Some(node), Some(status)) = (node, &claim.status) else { continue };
+            let (Some(hash), Some(kind)) =
+                (claim.annotations().get(CLASS_HASH), claim.labels().get(label::INSTANCE_TYPE))
+            else {
+                continue;
+            };
+            for (name, real) in amounts(node.status.as_ref().and_then(|status| status.allocatable.as_ref())) {
+                if [CPU, MEMORY, PODS, EPHEMERAL_STORAGE].contains(&name.as_str())
+                    && (1..status.allocatable.get(&name)).contains(&real)
+                {
+                    let of_class =
+                        self.learnt.entry((claim.spec.node.node_class_ref.clone(), hash.clone())).or_default();
+                    let least = of_class.entry(kind.clone()).or_default().entry(name).or_insert(real);
+                    *least = real.min(*least);
+                }
+            }
+        }
+        self.learnt.retain(|(reference, hash), learnt| {
+            let class = inventory.classes.get_mut(reference).and_then(|class| class.as_mut().ok());
+            class
+                .filter(|class| class.hash.as_ref() == Some(hash))
+                .map(|class| class.learnt.clone_from(learnt))
+                .is_some()
+        });
+    }
+}
+
+fn class(world: &World, provider: &dyn Provider, object: &DynamicObject) -> Result<Class, Finding> {
+    if object.data.to_string().len() > LARGEST_CLASS_BYTES {
+        return Err(Finding::no("NodeClassInvalid", "a node class may have 64 KiB"));
+    }
+    let spec = object.data.get("spec").cloned();
+    let offerings =
+        provider.offerings(spec.as_ref()).map_err(|error| Finding::no("NodeClassInvalid", describe(&error)))?;
+    let mut basis = provider.drift_basis(spec.clone().unwrap_or_default());
+    basis.sort_all_objects();
+    let digest = ring::digest::digest(&ring::digest::SHA256, basis.to_string().as_bytes());
+    Ok(Class {
+        spec,
+        generation: object.metadata.generation,
+        hash: Some(hex::encode(&digest.as_ref()[..8])),
+        sold_out: world.scope.sold_out(provider.name()),
+        ..Class::new(provider.name(), offerings)
+    })
+}
+
+/// Counted from Machines, which the tenant cannot change. Those that still await admission count too.
+fn limit(world: &World, owner: String, provider: Option<&str>, most: Resources) -> Limit {
+    let (management, mut used) = (&world.scope.management, Resources::default());
+    let counted = management.machines.select(|machine| match provider {
+        _ if most.is_empty() => false,
+        Some(provider) => machine.spec.provider == provider,
+        None => machine.spec.cluster_id == world.scope.id,
+    });
+    for machine in counted {
+        match machine.capacity() {
+            Some(capacity) => used.add_machine(capacity),
+            None => used
+                .add_machine(&management.offering_of(&machine).map(|offering| offering.capacity).unwrap_or_default()),
+        }
+    }
+    Limit { owner, provider: provider.map(str::to_owned), most, used }
+}
+
+/// A cluster's first pod can come before the controller manager has made those of the add-ons.
+fn add_unmade_addons(world: &World, inventory: &mut Inventory) {
+    for addon in world.addons.list() {
+        let (Some(spec), name) = (&addon.spec, addon.labels().get(label::PART_OF)) else { continue };
+        let is_own = |pod: &&Arc<PodRecord>| {
+            pod.family.role == Role::Addon && pod.family.demand.labels.get(label::ADDON) == name
+        };
+        let (made, wanted) = (
+            inventory.pods.iter().filter(is_own).count(),
+            spec.replicas.unwrap_or(1).clamp(0, MOST_ADDON_REPLICAS) as usize,
+        );
+        if made < wanted {
+            let mut metadata = spec.template.metadata.clone().unwrap_or_default();
+            (metadata.namespace, metadata.name, metadata.uid) = (addon.namespace(), Some(addon.name_any()), None);
+            inventory.add_replicas(&Pod { metadata, spec: spec.template.spec.clone(), status: None }, wanted - made);
+        }
+    }
+}

@@ -1,0 +1,93 @@
+//! Pods as they are placed: one at a time, or several that must share a node.
+
+use super::Run;
+use crate::Role;
+use crate::model::{Mask, Need, Touch};
+
+#[derive(Clone)]
+pub struct Item {
+    pub members: Vec<Member>,
+    pub size: Vec<f64>,
+    pub mask: Mask,
+    pub by_node: Vec<Touch>,
+    pub by_domain: Vec<Touch>,
+    pub is_addon: bool,
+    /// Set once a bundle of it has found no place, so that it does not hold up its company again.
+    pub goes_alone: bool,
+    /// How many such items there are.
+    pub count: usize,
+}
+
+#[derive(Clone, Copy)]
+pub struct Member {
+    pub group: usize,
+    /// How many of its wishes it has given up.
+    pub given_up: usize,
+    /// How many pods of the group are in each item.
+    pub pods: usize,
+}
+
+impl Item {
+    pub fn of_size(size: Vec<f64>, mask: Mask, count: usize) -> Self {
+        let (members, by_node, by_domain) = Default::default();
+        Self { members, size, mask, by_node, by_domain, is_addon: false, goes_alone: false, count }
+    }
+
+    pub fn touches(&self) -> impl Iterator<Item = &Touch> {
+        self.by_node.iter().chain(&self.by_domain)
+    }
+
+    pub fn needs_company_on_node(&self) -> bool {
+        self.by_node.iter().any(|touch| touch.need != Need::None)
+    }
+
+    pub fn is_bundle(&self) -> bool {
+        self.members.iter().map(|member| member.pods).sum::<usize>() > 1
+    }
+}
+
+impl Run<'_, '_> {
+    /// A wish that no node could meet is left out at once, so that it costs the pod none of its others.
+    pub(super) fn item(&mut self, group: usize, given_up: usize, count: usize) -> Item {
+        let rules = &self.model.rules[group];
+        let mut item = Item::of_size(rules.size.clone(), rules.mask, count);
+        let mut touches = [&rules.presence[..], &rules.conditions].concat();
+        let given_up = given_up.min(rules.wishes.len());
+        for index in (given_up..rules.wishes.len()).rev() {
+            let wish = &self.model.rules[group].wishes[index];
+            let (before, touch) = (item.mask, wish.touch);
+            item.mask = self.model.sites.both(before, wish.mask);
+            if item.mask == before || self.has_home(&item) {
+                touches.extend(touch);
+            } else {
+                item.mask = before;
+            }
+        }
+        (item.by_node, item.by_domain) =
+            Touch::merge(touches).into_iter().partition(|touch| self.model.is_by_node(touch.counter));
+        item.by_domain.retain(|touch| self.watched.contains_key(&touch.counter));
+        item.mask = self.model.flexible(item.mask);
+        if item.by_domain.iter().any(|touch| self.model.is_furnished(touch.counter)) {
+            let tolerable = self.model.select_shapes(|furnishing| furnishing.room(&item.by_domain) > 0, true);
+            item.mask = self.model.sites.both(item.mask, tolerable);
+        }
+        item.is_addon = self.model.problem.groups[group].role == Role::Addon;
+        item.members.push(Member { group, given_up, pods: 1 });
+        item
+    }
+
+    /// What else can be tried for items that have found no place: a bundle is taken apart, and a pod gives up a wish.
+    pub(super) fn ease(&mut self, stuck: Vec<Item>) -> Vec<Item> {
+        let mut eased = Vec::new();
+        for item in stuck {
+            for Member { group, given_up, pods } in item.members.iter().copied() {
+                if item.is_bundle() {
+                    eased.push(Item { goes_alone: true, ..self.item(group, given_up, item.count * pods) });
+                } else if given_up < self.model.rules[group].wishes.len() {
+                    eased.push(self.item(group, given_up + 1, item.count));
+                }
+            }
+        }
+        eased
+    }
+}

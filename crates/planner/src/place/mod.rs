@@ -1,0 +1,191 @@
+//! Makes one plan, in two stages. First each pod gets a node that is there, or the domains in which it may have a new
+//! one, in an order that kube-scheduler could follow. What then ties pods together lies within a node, and the packer
+//! is free to look for the cheapest machines.
+
+mod bundle;
+mod course;
+mod explain;
+mod item;
+mod promises;
+mod state;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use rustc_hash::FxHashMap;
+
+pub use self::course::Cells;
+pub use self::explain::Reason;
+pub use self::item::Item;
+use self::state::Bin;
+pub use self::state::State;
+use crate::model::{Model, Touch, UNBOUNDED};
+use crate::pack::{Effort, Packer};
+use crate::{Launch, NodeState, Placement, Plan, Unplaced, sum_by_key};
+
+/// After so many tries at fitting linked pods within the limits, their number is halved each time.
+const GENTLE_TRIES: usize = 6;
+
+pub struct Run<'a, 'p> {
+    pub model: &'p mut Model<'a>,
+    pub cells: &'p mut Cells<'a>,
+    pub packer: &'p mut Packer,
+    pub effort: Effort,
+    pub may_buy: bool,
+    pub state: State,
+    pub work: usize,
+    /// The domain counters that some rule looks at, each with the smallest skew that is asked of it.
+    pub watched: FxHashMap<usize, u32>,
+    /// Counters and domains that spreads rely on having no node.
+    pub absent: BTreeSet<(usize, usize)>,
+    /// Those that turned out to get one.
+    pub assumed: BTreeSet<(usize, usize)>,
+}
+
+impl Run<'_, '_> {
+    pub fn plan(&mut self, wanted: &BTreeMap<usize, usize>, promised: &[Placement]) -> Plan {
+        self.watch(wanted);
+        let (start, existing) = (self.state.clone(), self.state.bins.len());
+        loop {
+            let mut waiting = wanted.clone();
+            self.keep_promises(promised, &mut waiting);
+            waiting.retain(|_, count| *count > 0);
+            let mut items: Vec<Item> = waiting.into_iter().map(|(group, count)| self.item(group, 0, count)).collect();
+            while !items.is_empty() {
+                let over_limits = self.place_within_limits(items);
+                items = self.ease(over_limits);
+            }
+            let (absent, launched) = (std::mem::take(&mut self.absent), &self.state.bins[existing..]);
+            let is_opened = |(counter, domain): &(usize, usize)| {
+                launched.iter().any(|bin| self.model.domain_of(*counter, bin.site) == Some(*domain))
+            };
+            let (known, opened): (usize, Vec<_>) = (self.assumed.len(), absent.into_iter().filter(is_opened).collect());
+            self.assumed.extend(opened);
+            if self.assumed.len() == known {
+                return self.write_down(wanted, existing);
+            }
+            self.state.clone_from(&start);
+        }
+    }
+
+    fn watch(&mut self, wanted: &BTreeMap<usize, usize>) {
+        let own = wanted.keys().map(|group| &self.model.rules[*group]).flat_map(|rules| {
+            let wished = rules.wishes.iter().filter_map(|wish| wish.touch.as_ref());
+            rules.presence.iter().chain(&rules.conditions).chain(wished)
+        });
+        for touch in own.filter(|touch| touch.asks_something() || self.model.guarded.contains(touch.counter)) {
+            let skew = self.watched.entry(touch.counter).or_insert(UNBOUNDED);
+            *skew = touch.skew.min(*skew);
+        }
+    }
+
+    /// Returns the items that the limits leave out. Others may have been placed on the strength of such an item's
+    /// domain, and are then placed again without it.
+    fn place_within_limits(&mut self, mut items: Vec<Item>) -> Vec<Item> {
+        let is_linked = |item: &Item| !item.by_domain.is_empty();
+        let start = (!self.state.left.is_empty() && items.iter().any(is_linked)).then(|| self.state.clone());
+        let mut left_out = Vec::new();
+        for tries in 0.. {
+            let to_buy = self.assign_all(items.clone());
+            let unbought = self.buy(to_buy);
+            let Some(start) = start.as_ref().filter(|_| unbought.iter().any(is_linked)) else {
+                left_out.extend(unbought);
+                break;
+            };
+            let members = unbought.iter().filter(|item| is_linked(item)).flat_map(|item| &item.members);
+            let cut: BTreeSet<usize> = members.map(|member| member.group).collect();
+            let (now, before) = (planned(&self.state), planned(start));
+            for item in items.iter_mut().filter(|item| cut.contains(&item.members[0].group)) {
+                let placed_of = |all: &BTreeMap<usize, usize>| all.get(&item.members[0].group).copied().unwrap_or(0);
+                let placed = (placed_of(&now) - placed_of(&before)).min(item.count - 1);
+                let kept = if tries < GENTLE_TRIES { placed } else { placed / 2 };
+                left_out.push(Item { count: item.count - kept, ..item.clone() });
+                item.count = kept;
+            }
+            items.retain(|item| item.count > 0);
+            self.state.clone_from(start);
+        }
+        left_out
+    }
+
+    /// Returns the items that need new nodes, each narrowed to its domains.
+    fn assign_all(&mut self, mut items: Vec<Item>) -> Vec<Item> {
+        let mut to_buy = Vec::new();
+        while !items.is_empty() {
+            for item in &mut items {
+                if self.wants_company(item) {
+                    self.assign(item, false);
+                }
+            }
+            self.bundle(&mut items);
+            // Add-ons, as the scheduler has it. Pods that look at domains go once those that they count are there.
+            let rank = |item: &Item| {
+                (!item.is_addon, item.by_domain.iter().any(Touch::asks_something), item.by_node.is_empty())
+            };
+            items.sort_by(|a, b| {
+                rank(a).cmp(&rank(b)).then_with(|| b.size.partial_cmp(&a.size).unwrap_or(std::cmp::Ordering::Equal))
+            });
+            let waiting = |items: &[Item]| items.iter().map(|item| item.count).sum::<usize>();
+            let before = waiting(&items);
+            items.iter_mut().for_each(|item| to_buy.extend(self.assign(item, true)));
+            items.retain(|item| item.count > 0);
+            if waiting(&items) == before {
+                items = self.ease(items);
+            }
+        }
+        to_buy
+    }
+
+    /// Returns what could not be bought.
+    fn buy(&mut self, mut items: Vec<Item>) -> Vec<Item> {
+        self.keep_out_of_absent_domains(&mut items);
+        for (site, contents) in self.packer.pack(self.model, &items, &mut self.state.left, self.effort) {
+            self.state.bins.push(Bin::empty(self.model, site, NodeState::Open, self.model.furnishing(site).clone()));
+            for (item, count) in contents {
+                self.state.put(self.state.bins.len() - 1, &items[item], count);
+                items[item].count -= count;
+            }
+        }
+        items.retain(|item| item.count > 0);
+        items
+    }
+
+    fn keep_out_of_absent_domains(&mut self, items: &mut [Item]) {
+        if self.absent.is_empty() || items.is_empty() {
+            return;
+        }
+        let is_elsewhere = |site: &usize| {
+            self.absent.iter().all(|(counter, domain)| self.model.domain_of(*counter, *site) != Some(*domain))
+        };
+        let sites: Vec<usize> = (0..self.model.sites.shape_count()).filter(is_elsewhere).collect();
+        let elsewhere = self.model.sites.collect(sites);
+        for item in items {
+            let narrowed = self.model.sites.both(item.mask, elsewhere);
+            if self.offer(item, narrowed).is_some() {
+                item.mask = narrowed;
+            }
+        }
+    }
+
+    fn write_down(&mut self, wanted: &BTreeMap<usize, usize>, existing: usize) -> Plan {
+        let (mut plan, placed) = (Plan::default(), planned(&self.state));
+        for (node, bin) in self.state.bins.iter().enumerate().filter(|(_, bin)| !bin.planned.is_empty()) {
+            let pods = sum_by_key(bin.planned.clone());
+            if node < existing {
+                plan.placed.extend(pods.into_iter().map(|(group, count)| Placement { group, node, count }));
+            } else {
+                plan.launches.push(Launch { shape: self.model.sites.shape_index(bin.site), pods });
+            }
+        }
+        for (group, count) in wanted.iter().map(|(group, count)| (*group, count - placed.get(group).unwrap_or(&0))) {
+            if count > 0 {
+                plan.unplaced.push(Unplaced { group, count, reason: self.explain(group) });
+            }
+        }
+        plan
+    }
+}
+
+/// How many pods of each group have been given a node.
+fn planned(state: &State) -> BTreeMap<usize, usize> {
+    sum_by_key(state.bins.iter().flat_map(|bin| bin.planned.iter().copied()).collect()).into_iter().collect()
+}

@@ -1,0 +1,91 @@
+//! One problem, compiled once and then asked several questions.
+
+use std::collections::BTreeMap;
+
+use crate::model::Model;
+use crate::pack::{Effort, Packer};
+use crate::place::{Cells, Run, State};
+use crate::{NodeState, Placement, Plan, Problem, Reason, Role, sum_by_key};
+
+pub struct Planner<'a> {
+    pub(crate) model: Model<'a>,
+    pub(crate) state: State,
+    cells: Cells<'a>,
+    packer: Packer,
+    /// Pods tried on machines so far. It stands in for time, so that every answer can be repeated.
+    pub(crate) work: usize,
+}
+
+impl<'a> Planner<'a> {
+    pub fn new(problem: &'a Problem) -> Self {
+        let model = Model::new(problem);
+        Self { state: State::new(&model), model, cells: Cells::default(), packer: Packer::default(), work: 0 }
+    }
+
+    /// Finds nodes for the pending pods.
+    pub fn provision(&mut self) -> Plan {
+        let problem = self.model.problem;
+        let pending = problem.groups.iter().map(|group| group.pending).enumerate().filter(|(_, count)| *count > 0);
+        self.solve(&[], &pending.collect(), &problem.promised, Effort::FULL)
+    }
+
+    /// Finds other nodes for the pods of these, whatever that costs. It is possible if nothing is left unplaced.
+    pub fn replace(&mut self, nodes: &[usize]) -> Plan {
+        self.replace_with(nodes, Effort::FULL)
+    }
+
+    pub(crate) fn replace_with(&mut self, nodes: &[usize], effort: Effort) -> Plan {
+        let pods = nodes.iter().flat_map(|node| self.model.problem.movable_on(*node)).collect();
+        self.solve(nodes, &sum_by_key(pods).into_iter().collect(), &[], effort)
+    }
+
+    fn solve(
+        &mut self,
+        removed: &[usize],
+        wanted: &BTreeMap<usize, usize>,
+        promised: &[Placement],
+        effort: Effort,
+    ) -> Plan {
+        let problem = self.model.problem;
+        let is_workload = |group: usize| problem.groups[group].role == Role::Workload;
+        let mut nodes = (0..problem.nodes.len()).filter(|node| problem.nodes[*node].state != NodeState::Gone);
+        let is_busy = nodes.any(|node| problem.has_workloads_on(node) && !removed.contains(&node));
+        let (workloads, addons): (BTreeMap<_, _>, BTreeMap<_, _>) =
+            wanted.iter().partition(|(group, _)| is_workload(**group));
+
+        let mut unplaced = Vec::new();
+        if is_busy || !workloads.is_empty() {
+            let plan = self.run(removed, wanted, promised, effort, true);
+            unplaced.extend(plan.unplaced.iter().filter(|one| is_workload(one.group)).cloned());
+            let places_work = unplaced.iter().map(|one| one.count).sum::<usize>() < workloads.values().sum();
+            if is_busy || places_work || addons.is_empty() {
+                return plan;
+            }
+            // The scheduler would put the add-ons first, so a node with room for only the workloads is of no use.
+            let alone = self.run(removed, &workloads, &[], Effort::QUICK, true).unplaced;
+            for one in &mut unplaced {
+                let hopeless = alone.iter().find(|other| other.group == one.group && other.count == one.count);
+                one.reason = hopeless.map_or(Reason::NoRoomForAddons, |other| other.reason.clone());
+            }
+        }
+        Plan { unplaced, ..self.run(removed, &addons, promised, effort, false) }
+    }
+
+    fn run(
+        &mut self,
+        removed: &[usize],
+        wanted: &BTreeMap<usize, usize>,
+        promised: &[Placement],
+        effort: Effort,
+        may_buy: bool,
+    ) -> Plan {
+        let mut state = self.state.clone();
+        removed.iter().for_each(|node| state.remove(&self.model, *node));
+        let (watched, absent, assumed) = Default::default();
+        let (model, cells, packer, work) = (&mut self.model, &mut self.cells, &mut self.packer, state.bins.len() * 20);
+        let mut run = Run { model, cells, packer, effort, may_buy, state, work, watched, absent, assumed };
+        let plan = run.plan(wanted, promised);
+        self.work += run.work + std::mem::take(&mut self.packer.work);
+        Plan { removed: removed.to_vec(), ..plan }
+    }
+}
