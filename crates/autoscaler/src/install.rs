@@ -9,7 +9,7 @@ use kube::api::{ApiResource, DynamicObject, GroupVersionKind, Patch, PatchParams
 use kube::{Api, ResourceExt};
 use serde_json::{Value, json};
 use slipway_api::NodePool;
-use slipway_api::cluster::{AUTOSCALER_READY, LEASE_UNKNOWN, STARTING};
+use slipway_api::cluster::{AUTOSCALER_READY, LEASE_UNKNOWN, Mode, STARTING};
 use slipway_api::condition::Finding;
 use slipway_api::names::MANAGER;
 use slipway_operator::{Keeper, Key, Next, Pass, describe, run_passes};
@@ -47,7 +47,10 @@ impl Pass for Installer {
             if hindrance.reason != STARTING {
                 self.scope.report(AUTOSCALER_READY, Finding { holds: hindrance.reason != LEASE_UNKNOWN, ..hindrance });
             }
-            self.attempted.notify_one();
+            // One that has been Off from the start does not even fill its caches.
+            if self.scope.cluster()?.spec.autoscaler_mode() != Mode::Off {
+                self.attempted.notify_one();
+            }
             return Ok(Next::OnChange);
         }
         let outcome = self.install().await;
