@@ -1,165 +1,21 @@
-//! Measures the figures in docs/figures.md. Times are ratios to B, a bare kube-apiserver's cold start in the same run.
+//! Measures the figures in docs/figures.md, one part at a time.
 
-mod api;
-mod baseline;
+mod clusters;
+mod measure;
+mod planner;
 
-use std::collections::BTreeMap;
 use std::process::ExitCode;
-use std::thread::sleep;
-use std::time::{Duration, Instant};
-
-use serde_json::{Value, json};
-use slipway_e2e::Slipway;
-use slipway_programs::BUSYBOX_IMAGE;
-
-use crate::api::{Api, poll};
-use crate::baseline::Baseline;
-
-const ROUNDS: usize = 7;
-const CLUSTERS: usize = 10;
-/// Lets the last step's background work end before the next is timed.
-const REST: Duration = Duration::from_secs(5);
-const PODS: &str = "/api/v1/namespaces/default/pods";
 
 fn main() -> ExitCode {
-    let Some(mut slipway) = Slipway::on_new_host() else { return ExitCode::FAILURE };
-    slipway.up();
-    let [baseline, create, first_pod] = start_times(&slipway);
-    slipway.run("down --purge");
-    drop(slipway);
-
-    let Some(mut slipway) = Slipway::on_new_host() else { return ExitCode::FAILURE };
-    slipway.up();
-    sleep(REST);
-    let alone = resident_mebibytes(slipway.pid());
-    let apis = fill(&slipway);
-    eprintln!("letting {CLUSTERS} clusters settle, and then watching them for a minute");
-    sleep(Duration::from_secs(30));
-    let writes = writes_during(&apis, Duration::from_secs(60));
-    let loaded = resident_mebibytes(slipway.pid());
-
-    let b = median(&baseline);
-    println!("B, a bare kube-apiserver's cold start: {}", spread(&baseline));
-    let figures = [
-        (format!("create until pods are accepted: {}", spread(&create)), median(&create) / b, 1.5, "B"),
-        (format!("first pod until Running: {}", spread(&first_pod)), median(&first_pod) / b, 2.0, "B"),
-        ("memory with no cluster".to_owned(), alone, 40.0, "MiB"),
-        (
-            format!("memory for each of {CLUSTERS} clusters ({loaded:.1} MiB in all)"),
-            (loaded - alone) / CLUSTERS as f64,
-            3.0,
-            "MiB",
-        ),
-        (
-            format!("writes in a settled minute {writes:?}"),
-            writes.values().fold(0.0, |sum, count| sum + count),
-            0.0,
-            "writes",
-        ),
-    ];
-    for (what, measured, most, unit) in &figures {
-        println!(
-            "{what}\n    {measured:.2} {unit}; at most {most}: {}",
-            if measured <= most { "met" } else { "MISSED" }
-        );
+    let arguments: Vec<String> = std::env::args().skip(1).collect();
+    match Vec::from_iter(arguments.iter().map(String::as_str))[..] {
+        ["clusters"] => clusters::run(),
+        ["planner", ref rest @ ..] => planner::run(rest),
+        _ => usage(),
     }
-    ExitCode::SUCCESS
 }
 
-/// The three are taken in turn, so that a busy spell of the machine hits all alike.
-fn start_times(slipway: &Slipway) -> [Vec<f64>; 3] {
-    let (baseline, mut times) = (Baseline::new(slipway), [const { Vec::new() }; 3]);
-    for round in 0..ROUNDS {
-        sleep(REST);
-        times[0].push(baseline.cold_start(round).as_secs_f64());
-
-        sleep(REST);
-        let began = Instant::now();
-        slipway.run("create timed");
-        let api = Api::from_kubeconfig(&slipway.json("kubeconfig timed"));
-        api.post(&format!("{PODS}?dryRun=All"), &pod());
-        times[1].push(began.elapsed().as_secs_f64());
-
-        sleep(REST);
-        let began = Instant::now();
-        run_pod(&api);
-        times[2].push(began.elapsed().as_secs_f64());
-        slipway.run("delete timed");
-        eprintln!("round {}: {:.2?} s", round + 1, times.each_ref().map(|all| all[round]));
-    }
-    times
-}
-
-/// Clusters that each have a node, a running pod and a load balancer. The management API comes first.
-fn fill(slipway: &Slipway) -> Vec<Api> {
-    slipway
-        .management()
-        .patch("provider local", json!({"spec": {"limits": {"cpu": CLUSTERS, "memory": format!("{CLUSTERS}Gi")}}}));
-    let mut apis = vec![Api::from_kubeconfig(&slipway.json("kubeconfig"))];
-    for index in 0..CLUSTERS {
-        slipway.run(&format!("create c{index}"));
-        let api = Api::from_kubeconfig(&slipway.json(&format!("kubeconfig c{index}")));
-        let spec = json!({"type": "LoadBalancer", "selector": {"app": "first"}, "ports": [{"port": 80}]});
-        api.post("/api/v1/namespaces/default/services", &json!({"metadata": {"name": "first"}, "spec": spec}));
-        run_pod(&api);
-        apis.push(api);
-    }
-    apis
-}
-
-fn pod() -> Value {
-    let container = json!({"name": "first", "image": BUSYBOX_IMAGE, "command": ["httpd", "-f"]});
-    json!({"metadata": {"name": "first", "labels": {"app": "first"}}, "spec": {"containers": [container]}})
-}
-
-fn run_pod(api: &Api) {
-    api.post(PODS, &pod());
-    let phase = || {
-        serde_json::from_str::<Value>(&api.get(&format!("{PODS}/first"))?)
-            .ok()
-            .map(|pod| pod["status"]["phase"].clone())
-    };
-    poll("the pod runs", || phase().is_some_and(|phase| phase == "Running"));
-}
-
-/// Write requests by anyone, counted by the API servers themselves, whether or not they changed anything.
-fn writes_during(apis: &[Api], period: Duration) -> BTreeMap<String, f64> {
-    let count = || {
-        let mut totals = BTreeMap::<String, f64>::new();
-        for metrics in apis.iter().map(|api| api.get("/metrics").unwrap()) {
-            for line in metrics.lines().filter(|line| line.starts_with("apiserver_request_total{")) {
-                let label = |name: &str| line.split_once(&format!(",{name}=\"")).unwrap().1.split_once('"').unwrap().0;
-                if !["GET", "LIST", "WATCH"].contains(&label("verb")) && label("resource") != "leases" {
-                    let kind = format!("{} {}/{}", label("verb"), label("resource"), label("subresource"));
-                    *totals.entry(kind).or_default() += line.rsplit_once(' ').unwrap().1.parse::<f64>().unwrap();
-                }
-            }
-        }
-        assert!(!totals.is_empty(), "the metrics show none of the writes that set the clusters up");
-        totals
-    };
-    let before = count();
-    sleep(period);
-    let grown = count().into_iter().map(|(kind, total)| (total - before.get(&kind).unwrap_or(&0.0), kind));
-    grown.filter(|(growth, _)| *growth > 0.0).map(|(growth, kind)| (kind, growth)).collect()
-}
-
-fn resident_mebibytes(pid: u32) -> f64 {
-    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
-    let line = status.lines().find(|line| line.starts_with("VmRSS:")).unwrap();
-    line.split_whitespace().nth(1).unwrap().parse::<f64>().unwrap() / 1024.0
-}
-
-fn sorted(times: &[f64]) -> Vec<f64> {
-    let mut times = times.to_vec();
-    times.sort_by(f64::total_cmp);
-    times
-}
-
-fn median(times: &[f64]) -> f64 {
-    sorted(times)[times.len() / 2]
-}
-
-fn spread(times: &[f64]) -> String {
-    format!("median {:.2} s ({:.2} to {:.2})", median(times), sorted(times)[0], sorted(times)[times.len() - 1])
+fn usage() -> ExitCode {
+    eprintln!("slipway-bench clusters\nslipway-bench planner [cost | speed | growth | consolidation]");
+    ExitCode::from(2)
 }

@@ -25,6 +25,10 @@ impl Go {
         if changes.is_empty() { Ok(()) } else { Err(format!("run gofmt in bench/karpenter on:\n{changes}").into()) }
     }
 
+    pub fn build(&self, program: &Path) -> Outcome {
+        run(self.tool("go").args(["build", "-o"]).arg(program))
+    }
+
     fn tool(&self, name: &str) -> Command {
         let mut command = in_module(&self.0.join("bin").join(name));
         command.env("GOROOT", &self.0);

@@ -16,7 +16,7 @@ use crate::shell::{Outcome, as_root, cargo, run};
 const USAGE: &str = "\
 cargo xtask demo [ARGS]           build, fetch, and run `slipway up --demo ARGS`
 cargo xtask test [--full] [NAME]  run the tests, or those that match NAME; --full adds the slow ones
-cargo xtask bench                 measure the figures in docs/figures.md
+cargo xtask bench [PART]          measure the figures in docs/figures.md: all, or those of `clusters` or `planner`
 cargo xtask lint                  check formatting and run the linters";
 
 fn main() -> ExitCode {
@@ -24,7 +24,9 @@ fn main() -> ExitCode {
     let outcome = match arguments.split_first().map(|(task, rest)| (task.as_str(), rest)) {
         Some(("demo", rest)) => demo(rest),
         Some(("test", rest)) => test(rest),
-        Some(("bench", [])) => bench(),
+        Some(("bench", [])) => bench_clusters().and_then(|()| bench_planner()),
+        Some(("bench", [part])) if part == "clusters" => bench_clusters(),
+        Some(("bench", [part])) if part == "planner" => bench_planner(),
         Some(("lint", [])) => lint(),
         _ => {
             eprintln!("{USAGE}");
@@ -85,11 +87,17 @@ fn test(arguments: &[String]) -> Outcome {
     Ok(())
 }
 
-fn bench() -> Outcome {
+fn bench_clusters() -> Outcome {
     packages::ensure(&[FOR_NODES, &[IP]].concat())?;
     let programs = build(&["--release"])?;
     run(as_root(&programs.join("slipway")).arg("fetch"))?;
-    run(&mut as_root(&programs.join("slipway-bench")))
+    run(as_root(&programs.join("slipway-bench")).arg("clusters"))
+}
+
+fn bench_planner() -> Outcome {
+    let programs = build(&["--release"])?;
+    Go::find(|| Ok(programs.join("fetch-test-tools")))?.build(&programs.join("karpenter-solve"))?;
+    run(Command::new(programs.join("slipway-bench")).arg("planner"))
 }
 
 fn lint() -> Outcome {
