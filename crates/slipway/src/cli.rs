@@ -7,7 +7,7 @@ use slipway_api::duration::Span;
 use slipway_operator::Key;
 use slipway_programs::Release;
 
-use crate::commands::{create, delete, describe, down, fetch, image, kubeconfig, kubectl, list, up};
+use crate::commands::{create, delete, describe, down, fetch, image, kubeconfig, kubectl, list, plan, up};
 use crate::places;
 
 /// Kubernetes clusters as a service: real clusters whose nodes appear when pods need them.
@@ -40,6 +40,8 @@ pub enum Command {
     Kubeconfig(kubeconfig::Options),
     /// Run the pinned kubectl against a cluster, or against the management API
     Kubectl(kubectl::Options),
+    /// Show what the autoscaler would launch and remove, at what cost, and why; only reads
+    Plan(plan::Options),
     /// Work with container images
     #[command(subcommand)]
     Image(image::Command),

@@ -157,7 +157,7 @@ pub fn management_kubeconfig(places: &Places) -> Result<(Kubeconfig, bool)> {
     ))
 }
 
-fn read_kubeconfig(path: &Path) -> Result<Kubeconfig> {
+pub fn read_kubeconfig(path: &Path) -> Result<Kubeconfig> {
     let size = path.metadata().with_context(|| format!("cannot read {}", path.display()))?.len();
     anyhow::ensure!(size <= LARGEST_KUBECONFIG, "{} has {size} bytes, and a kubeconfig may have 4 MiB", path.display());
     // The parser goes on to quote the lines around the fault, which may hold keys.

@@ -49,7 +49,8 @@ fn main() -> ExitCode {
         Ok(()) => ExitCode::SUCCESS,
         Err(Ok(Reported(status))) => ExitCode::from(status),
         Err(Err(error)) => {
-            output::note(format_args!("error: {}", slipway_operator::describe(&error)));
+            let lines: Vec<String> = slipway_operator::describe(&error).lines().map(output::plain).collect();
+            output::note(format_args!("error: {}", lines.join("\n")));
             ExitCode::from(if error.is::<BadInput>() { 2 } else { 1 })
         }
     }
@@ -89,6 +90,7 @@ async fn dispatch(cli: Cli) -> Result<()> {
         Command::Describe(args) => commands::describe::run(places, args).await,
         Command::Kubeconfig(args) => commands::kubeconfig::run(places, args).await,
         Command::Kubectl(args) => commands::kubectl::run(places, args).await,
+        Command::Plan(args) => commands::plan::run(places, args).await,
         Command::Image(args) => commands::image::run(places, args).await,
     };
     // A full disk shows as almost anything: a dead etcd, a node that does not start, a timeout.

@@ -8,6 +8,7 @@ use clap::{Args, ValueEnum};
 use comfy_table::Table;
 use jiff::Timestamp;
 use kube::ResourceExt;
+use serde::Serialize;
 use serde_json::Value;
 
 #[derive(Args)]
@@ -25,9 +26,14 @@ enum Format {
 
 impl Output {
     pub fn print(&self, text: impl Display, json: Value) -> Result<()> {
+        self.print_either(|| text, &json)
+    }
+
+    /// For a result so large that the form that is not wanted should not be made.
+    pub fn print_either<T: Display>(&self, text: impl FnOnce() -> T, json: &impl Serialize) -> Result<()> {
         match self.output {
-            Format::Text => result(text),
-            Format::Json => result(format_args!("{json:#}")),
+            Format::Text => result(text()),
+            Format::Json => result(serde_json::to_string_pretty(json)?),
         }
     }
 }

@@ -13,6 +13,7 @@ mod isolation;
 mod leftovers;
 mod manifests;
 mod node_pools;
+mod plan;
 mod rehearsal;
 mod restarts;
 mod rootless;

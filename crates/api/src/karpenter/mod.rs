@@ -15,6 +15,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 
 pub use disruption::*;
 pub use hash::HASH_VERSION;
+pub use labels::check_pair;
 pub use node_claim::*;
 pub use node_pool::*;
 pub use requirement::*;

@@ -39,6 +39,8 @@ use crate::machines::Machines;
 use crate::site::Site;
 use crate::volumes::Directories;
 
+pub use crate::shapes::offerings;
+
 pub const NAME: &str = "local";
 
 pub struct Local {

@@ -9,4 +9,5 @@ pub mod image;
 pub mod kubeconfig;
 pub mod kubectl;
 pub mod list;
+pub mod plan;
 pub mod up;

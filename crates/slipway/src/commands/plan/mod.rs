@@ -1,0 +1,104 @@
+//! What the autoscaler would launch and remove, for manifests, for a running cluster, or for both. Only reads.
+
+mod admission;
+mod census;
+mod check;
+mod inputs;
+mod kinds;
+mod live;
+mod remarks;
+mod report;
+mod site;
+mod supply;
+mod workload;
+
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+use clap::{ArgGroup, Args};
+use jiff::Timestamp;
+use serde::Serialize;
+use slipway_autoscaler::{Advice, advise};
+use slipway_catalog::{Catalog, DEFAULT_REGION};
+use slipway_operator::Key;
+
+use self::inputs::Inputs;
+use self::remarks::Skipped;
+use self::site::Site;
+use self::supply::Supply;
+use crate::output::Output;
+use crate::places::Places;
+use crate::{BadInput, cli};
+
+#[derive(Args)]
+#[command(group(ArgGroup::new("input").required(true).multiple(true).args(["files", "cluster", "context"])))]
+pub struct Options {
+    /// Manifests: files, directories, or - for standard input. With a cluster, they are a what-if on top of it
+    #[arg(short, long = "filename", value_name = "PATH", num_args = 1..)]
+    files: Vec<PathBuf>,
+    /// One of Slipway's clusters, with what its providers offer
+    #[arg(long, value_name = "NAME", value_parser = cli::label, conflicts_with = "context")]
+    cluster: Option<String>,
+    #[command(flatten)]
+    within: cli::Namespace,
+    /// Any cluster, by its context in your kubeconfig or in --kubeconfig. It is only listed
+    #[arg(long, value_name = "KUBECONTEXT")]
+    context: Option<String>,
+    /// Instance types and their prices, such as examples/catalog.csv
+    #[arg(long, value_name = "CSV")]
+    catalog: Option<PathBuf>,
+    /// The region of the catalogue's zones [default: us-east-1]
+    #[arg(long, value_parser = cli::label, requires = "catalog")]
+    region: Option<String>,
+    #[command(flatten)]
+    output: Output,
+}
+
+#[derive(Serialize)]
+struct Plan<'a> {
+    #[serde(flatten)]
+    advice: &'a Advice,
+    skipped: Vec<Skipped<'a>>,
+}
+
+pub async fn run(places: &Places, options: Options) -> Result<()> {
+    let advice = "give a catalogue with --catalog CSV (examples/catalog.csv is a small one), \
+                  or one of Slipway's clusters with --cluster NAME";
+    let has_prices = options.catalog.is_some() || options.cluster.is_some();
+    ensure!(has_prices, BadInput(format!("a plan needs instance types and their prices; {advice}")));
+    let catalog = options.catalog.as_deref().map(read_catalog).transpose()?;
+
+    let (mut inputs, mut site) = (Inputs::new(), None);
+    if let Some(name) = &options.cluster {
+        let (found, client) =
+            Site::open(places, &Key::new(&options.within.namespace, name), &mut inputs.remarks).await?;
+        live::read(&client, &format!("cluster {name}"), &mut inputs).await?;
+        site = Some(found);
+    }
+    if let Some(context) = &options.context {
+        let client = live::client_for_context(places, context).await?;
+        live::read(&client, &format!("context {context}"), &mut inputs).await?;
+    }
+    for manifest in slipway_manifests::read(&options.files)? {
+        inputs.add_file(manifest.map_err(|fault| BadInput(fault.to_string()))?)?;
+    }
+
+    let (mut inventory, classes, mut remarks) = inputs.finish()?;
+    let region = options.region.as_deref().unwrap_or(DEFAULT_REGION);
+    Supply { catalog, region, site, classes }.stock(&mut inventory, &mut remarks)?;
+    let mut advice = advise(inventory, Timestamp::now());
+    advice.warnings.extend(remarks.notes());
+    let plan = Plan { advice: &advice, skipped: remarks.skipped() };
+    options.output.print_either(|| report::text(&advice, &plan.skipped), &plan)
+}
+
+fn read_catalog(path: &Path) -> Result<Catalog, BadInput> {
+    let fault = |cause: &dyn std::fmt::Display| BadInput(format!("{}: {cause}", path.display()));
+    let mut bytes = Vec::new();
+    let read =
+        File::open(path).and_then(|file| file.take(slipway_catalog::MAX_BYTES as u64 + 1).read_to_end(&mut bytes));
+    read.map_err(|error| fault(&error))?;
+    Catalog::parse(&bytes).map_err(|error| fault(&error))
+}

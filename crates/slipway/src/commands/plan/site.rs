@@ -1,0 +1,107 @@
+//! What the management API knows about one of Slipway's clusters: its providers, and their limits and its own.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::api::ListParams;
+use kube::config::Kubeconfig;
+use kube::{Api, Client, Resource, ResourceExt};
+use serde::Deserialize;
+use serde_json::Value;
+use slipway_api::karpenter::NodeClassRef;
+use slipway_api::machine::usage;
+use slipway_api::names::SYSTEM_NAMESPACE;
+use slipway_api::simulated::SimulatedNodeClass;
+use slipway_api::{Cluster, LocalNodeClass, Machine, Provider};
+use slipway_autoscaler::Limit;
+use slipway_host::Capacity;
+use slipway_operator::Key;
+use slipway_provider::{CatalogSource, Offering, Provider as _};
+use slipway_provider_local as local;
+use slipway_provider_simulated::{self as simulated, Simulated};
+
+use super::remarks::Remarks;
+use crate::connection::{self, Connection, Need};
+use crate::places::Places;
+
+pub struct Site {
+    cluster: Cluster,
+    providers: Vec<Provider>,
+    machines: Vec<Machine>,
+    /// Local nodes are shares of the machine that this runs on.
+    host: Capacity,
+    simulated: Simulated,
+}
+
+impl Site {
+    /// Also returns a client of the cluster itself.
+    pub async fn open(places: &Places, key: &Key, remarks: &mut Remarks) -> Result<(Self, Client)> {
+        let management = Connection::open(places, Need::Api).await?;
+        let (client, all) = (&management.client, ListParams::default());
+        let cluster = management.cluster(key).await?;
+        let providers = unless_forbidden(Api::<Provider>::all(client.clone()).list(&all).await, "Provider", remarks)?;
+        let providers = providers.map(|list| list.items).unwrap_or_default();
+        let machines = Api::<Machine>::namespaced(client.clone(), SYSTEM_NAMESPACE).list(&all).await;
+        let machines = unless_forbidden(machines, "Machine", remarks)?.map(|list| list.items).unwrap_or_default();
+
+        let (maps, mut sources) = (Api::<ConfigMap>::namespaced(client.clone(), SYSTEM_NAMESPACE), Vec::new());
+        let spec =
+            providers.iter().find(|provider| provider.name_any() == simulated::NAME).map(|provider| &provider.spec);
+        for name in spec.iter().flat_map(|spec| &spec.catalogs) {
+            let map = unless_forbidden(maps.get_opt(name).await, "ConfigMap", remarks)?.flatten();
+            sources.push(CatalogSource { name: name.clone(), map: map.map(Arc::new) });
+        }
+        let simulated = Simulated::default();
+        // A catalogue's fault comes up again for each class that uses it.
+        let _ = simulated.load_catalogs(&sources);
+
+        let disk = places.state_dir.ancestors().find(|dir| dir.exists()).unwrap_or(Path::new("/"));
+        let kubeconfig = Kubeconfig::from_yaml(&management.kubeconfig(key).await?)?;
+        let site = Self { cluster, providers, machines, host: Capacity::measure(disk)?, simulated };
+        Ok((site, connection::client_for(kubeconfig).await?))
+    }
+
+    pub fn provider_of(&self, class: &NodeClassRef) -> Option<&'static str> {
+        let kinds = [
+            (LocalNodeClass::group(&()), LocalNodeClass::kind(&()), local::NAME),
+            (SimulatedNodeClass::group(&()), SimulatedNodeClass::kind(&()), simulated::NAME),
+        ];
+        kinds.into_iter().find(|(group, kind, _)| *group == class.group && *kind == class.kind).map(|(.., name)| name)
+    }
+
+    pub fn offerings(&self, provider: &str, class: &Value) -> Result<Arc<[Offering]>> {
+        ensure!(self.cluster.spec.may_use(provider), "Provider {provider} is not in the Cluster's spec.providers");
+        if provider == simulated::NAME {
+            return self.simulated.offerings(Some(class));
+        }
+        ensure!(!self.cluster.spec.is_attached(), "Provider {provider} cannot serve an attached cluster");
+        let spec = Option::deserialize(class).context("it cannot be read")?;
+        Ok(local::offerings(self.host, &spec.unwrap_or_default()).into())
+    }
+
+    pub fn limits(&self) -> Vec<Limit> {
+        let own = self.machines.iter().filter(|machine| Some(machine.spec.cluster_id.as_str()) == self.cluster.id());
+        let most = self.cluster.spec.limits.clone();
+        let of_cluster = Limit { owner: "the Cluster".to_owned(), provider: None, most, used: usage(own) };
+        let of_provider = |provider: &Provider| {
+            let name = provider.name_any();
+            let used = usage(self.machines.iter().filter(|machine| machine.spec.provider == name));
+            let most = provider.limits_over(provider.status.clone().unwrap_or_default().limits);
+            Limit { owner: format!("Provider {name}"), provider: Some(name), most, used }
+        };
+        [of_cluster].into_iter().chain(self.providers.iter().map(of_provider)).collect()
+    }
+}
+
+/// A cluster's user need not be able to read all of the management API.
+fn unless_forbidden<T>(answer: kube::Result<T>, kind: &str, remarks: &mut Remarks) -> Result<Option<T>> {
+    match answer {
+        Err(kube::Error::Api(status)) if status.is_forbidden() => {
+            remarks.unread(kind, "reading it in the management API is forbidden, so limits and prices may differ");
+            Ok(None)
+        }
+        answer => Ok(Some(answer?)),
+    }
+}

@@ -1,0 +1,99 @@
+//! What can be bought: the offerings of each node class, from a cluster's providers or from a catalogue.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Result, ensure};
+use kube::ResourceExt;
+use serde_json::Value;
+use slipway_api::NodePool;
+use slipway_api::condition::Finding;
+use slipway_api::karpenter::{NodeClassRef, NodePoolSpec, Requirement};
+use slipway_api::names::label;
+use slipway_autoscaler::{Class, Inventory};
+use slipway_catalog::{Catalog, ClassSettings};
+
+use super::inputs::Classes;
+use super::kinds::{EC2_CLASS, EC2_GROUP};
+use super::remarks::Remarks;
+use super::site::Site;
+use crate::BadInput;
+
+const DEFAULT: &str = "default";
+/// The offerings of each take a few megabytes with a large catalogue.
+const MOST_CLASSES: usize = 100;
+
+pub struct Supply<'a> {
+    pub catalog: Option<Catalog>,
+    pub region: &'a str,
+    pub site: Option<Site>,
+    pub classes: Classes,
+}
+
+impl Supply<'_> {
+    /// Gives the inventory its classes and limits, and a pool if it has none.
+    pub fn stock(&self, inventory: &mut Inventory, remarks: &mut Remarks) -> Result<()> {
+        if inventory.pools.is_empty() {
+            remarks
+                .note("there is no NodePool among the inputs, so one of on-demand amd64 Linux nodes is assumed".into());
+            inventory.pools.push(self.default_pool().into());
+        }
+        let of_pools = inventory.pools.iter().map(|pool| &pool.spec.template.spec.node_class_ref);
+        let of_claims = inventory.claims.iter().map(|claim| &claim.spec.node.node_class_ref);
+        let used: BTreeSet<NodeClassRef> = of_pools.chain(of_claims).cloned().collect();
+        let too_many = format!("{} node classes are in use, and a plan may have {MOST_CLASSES}", used.len());
+        ensure!(used.len() <= MOST_CLASSES, BadInput(too_many));
+
+        for reference in used {
+            inventory.classes.insert(reference.clone(), self.class(&reference));
+        }
+        inventory.limits = self.site.as_ref().map(Site::limits).unwrap_or_default();
+        if self.catalog.is_some() {
+            self.compare_regions(inventory, remarks);
+        }
+        Ok(())
+    }
+
+    fn default_pool(&self) -> NodePool {
+        let mut spec = NodePoolSpec::default();
+        let of_site = self
+            .site
+            .as_ref()
+            .filter(|_| self.catalog.is_none())
+            .and_then(|site| self.classes.keys().find(|reference| site.provider_of(reference).is_some()));
+        spec.template.spec.node_class_ref = of_site.cloned().unwrap_or_else(|| NodeClassRef {
+            group: EC2_GROUP.to_owned(),
+            kind: EC2_CLASS.to_owned(),
+            name: DEFAULT.to_owned(),
+        });
+        let required = [(label::CAPACITY_TYPE, "on-demand"), (label::ARCH, "amd64"), (label::OS, "linux")];
+        spec.template.spec.requirements = required.map(|(key, value)| Requirement::is(key, value)).into();
+        NodePool::new(DEFAULT, spec)
+    }
+
+    fn class(&self, reference: &NodeClassRef) -> Result<Class, Finding> {
+        let NodeClassRef { kind, name, .. } = reference;
+        let spec = self.classes.get(reference);
+        let unusable = |cause: String| Finding::no("NodeClassUnusable", format!("{kind} {name}: {cause}"));
+        if let Some((site, provider)) = self.site.as_ref().and_then(|site| Some((site, site.provider_of(reference)?))) {
+            let spec = spec.ok_or_else(|| unusable("there is none of that name".to_owned()))?;
+            let offerings = site.offerings(provider, spec).map_err(|error| unusable(format!("{error:#}")))?;
+            return Ok(Class::new(provider, offerings));
+        }
+        let no_catalog = || unusable("no Provider has this kind; give its types with --catalog".to_owned());
+        let catalog = self.catalog.as_ref().ok_or_else(no_catalog)?;
+        let settings =
+            ClassSettings::from_spec(spec.unwrap_or(&Value::Null)).map_err(|bad| unusable(bad.to_string()))?;
+        Ok(Class::new("catalogue", catalog.offerings(self.region, &settings)))
+    }
+
+    /// In another region's zones, no new node could take a pod that is tied to one.
+    fn compare_regions(&self, inventory: &Inventory, remarks: &mut Remarks) {
+        let regions: BTreeSet<_> = inventory.nodes.iter().filter_map(|node| node.labels().get(label::REGION)).collect();
+        if let Some(theirs) = regions.first().filter(|_| regions.iter().all(|region| *region != self.region)) {
+            remarks.note(format!(
+                "the nodes are in region {theirs}, and the catalogue's in {}; see --region",
+                self.region
+            ));
+        }
+    }
+}
