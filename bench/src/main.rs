@@ -1,8 +1,10 @@
 //! Measures the figures in docs/figures.md, one part at a time.
 
+mod api;
 mod clusters;
 mod measure;
 mod planner;
+mod rehearsal;
 
 use std::process::ExitCode;
 
@@ -10,12 +12,13 @@ fn main() -> ExitCode {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
     match Vec::from_iter(arguments.iter().map(String::as_str))[..] {
         ["clusters"] => clusters::run(),
+        ["rehearsal"] => rehearsal::run(),
         ["planner", ref rest @ ..] => planner::run(rest),
         _ => usage(),
     }
 }
 
 fn usage() -> ExitCode {
-    eprintln!("slipway-bench clusters\nslipway-bench planner [cost | speed | growth | consolidation]");
+    eprintln!("slipway-bench clusters | rehearsal\nslipway-bench planner [cost | speed | growth | consolidation]");
     ExitCode::from(2)
 }

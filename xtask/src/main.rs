@@ -16,17 +16,18 @@ use crate::shell::{Outcome, as_root, cargo, run};
 const USAGE: &str = "\
 cargo xtask demo [ARGS]           build, fetch, and run `slipway up --demo ARGS`
 cargo xtask test [--full] [NAME]  run the tests, or those that match NAME; --full adds the slow ones
-cargo xtask bench [PART]          measure the figures in docs/figures.md: all, or those of `clusters` or `planner`
+cargo xtask bench [PART]          measure the figures in docs/figures.md: all, or `clusters`, `planner` or `rehearsal`
 cargo xtask lint                  check formatting and run the linters";
+
+const BENCHMARKS: [&str; 3] = ["clusters", "planner", "rehearsal"];
 
 fn main() -> ExitCode {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
     let outcome = match arguments.split_first().map(|(task, rest)| (task.as_str(), rest)) {
         Some(("demo", rest)) => demo(rest),
         Some(("test", rest)) => test(rest),
-        Some(("bench", [])) => bench_clusters().and_then(|()| bench_planner()),
-        Some(("bench", [part])) if part == "clusters" => bench_clusters(),
-        Some(("bench", [part])) if part == "planner" => bench_planner(),
+        Some(("bench", [])) => BENCHMARKS.into_iter().try_for_each(bench),
+        Some(("bench", [part])) if BENCHMARKS.contains(&part.as_str()) => bench(part),
         Some(("lint", [])) => lint(),
         _ => {
             eprintln!("{USAGE}");
@@ -87,17 +88,15 @@ fn test(arguments: &[String]) -> Outcome {
     Ok(())
 }
 
-fn bench_clusters() -> Outcome {
+fn bench(part: &str) -> Outcome {
+    let programs = build(&["--release"])?;
+    if part == "planner" {
+        Go::find(|| Ok(programs.join("fetch-test-tools")))?.build(&programs.join("karpenter-solve"))?;
+        return run(Command::new(programs.join("slipway-bench")).arg(part));
+    }
     packages::ensure(&[FOR_NODES, &[IP]].concat())?;
-    let programs = build(&["--release"])?;
     run(as_root(&programs.join("slipway")).arg("fetch"))?;
-    run(as_root(&programs.join("slipway-bench")).arg("clusters"))
-}
-
-fn bench_planner() -> Outcome {
-    let programs = build(&["--release"])?;
-    Go::find(|| Ok(programs.join("fetch-test-tools")))?.build(&programs.join("karpenter-solve"))?;
-    run(Command::new(programs.join("slipway-bench")).arg("planner"))
+    run(as_root(&programs.join("slipway-bench")).arg(part))
 }
 
 fn lint() -> Outcome {

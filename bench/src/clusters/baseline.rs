@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use rcgen::{CertificateParams, DnType, KeyPair};
 use slipway_e2e::Slipway;
 
-use super::api::{Api, poll};
+use crate::api::{Api, poll};
 
 pub struct Baseline {
     dir: tempfile::TempDir,

@@ -1,6 +1,5 @@
 //! What a cluster takes to start and to keep. Times are ratios to B, a bare kube-apiserver's cold start in the same run.
 
-mod api;
 mod baseline;
 
 use std::collections::BTreeMap;
@@ -12,8 +11,8 @@ use serde_json::{Value, json};
 use slipway_e2e::Slipway;
 use slipway_programs::BUSYBOX_IMAGE;
 
-use self::api::{Api, poll};
 use self::baseline::Baseline;
+use crate::api::{Api, poll};
 use crate::measure::{mebibytes, median, report, spread};
 
 const ROUNDS: usize = 7;

@@ -4,8 +4,8 @@ mod consolidation;
 mod constrained;
 mod growth;
 mod karpenter;
-mod priced;
-mod scenario;
+pub mod priced;
+pub mod scenario;
 mod slipway;
 
 use std::process::ExitCode;

@@ -33,9 +33,13 @@ fn data_dir() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../../shared/data")
 }
 
+pub fn catalog_file() -> PathBuf {
+    data_dir().join("catalog/ec2-us-east-1.csv")
+}
+
 /// Karpenter's general-purpose pool, and one DaemonSet.
 pub fn scenario() -> Scenario {
-    let catalog = Catalog::parse(&fs::read(data_dir().join("catalog/ec2-us-east-1.csv")).unwrap()).unwrap();
+    let catalog = Catalog::parse(&fs::read(catalog_file()).unwrap()).unwrap();
     let example = fs::read_to_string(data_dir().join("karpenter/examples/v1/general-purpose.yaml")).unwrap();
     let mut objects = serde_saphyr::from_multiple::<Value>(&example).unwrap().into_iter();
     Scenario {

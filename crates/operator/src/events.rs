@@ -24,9 +24,11 @@ pub struct Events {
 impl Events {
     pub fn new(client: &Client) -> Self {
         let (outbox, mut waiting) = mpsc::channel::<Box<(Event, ObjectReference)>>(BACKLOG);
-        let recorder = Recorder::new(client.clone(), MANAGER.into());
+        let client = client.clone();
         tokio::spawn(async move {
             while let Some(item) = waiting.recv().await {
+                // A recorder that is kept would fold a new note into an earlier event of the same reason, and lose it.
+                let recorder = Recorder::new(client.clone(), MANAGER.into());
                 if let Err(error) = recorder.publish(&item.0, &item.1).await {
                     tracing::debug!("cannot record an event: {error}");
                 }

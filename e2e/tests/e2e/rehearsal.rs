@@ -1,11 +1,17 @@
 //! Manifests and waits for tests on simulated nodes.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
-use slipway_e2e::{Kubectl, until};
+use slipway_e2e::{Kubectl, Slipway, until};
 
 use crate::manifests::*;
+
+pub const INSTANCE_TYPE: &str = "node.kubernetes.io/instance-type";
+pub const ZONE: &str = "topology.kubernetes.io/zone";
+pub const HOSTNAME: &str = "kubernetes.io/hostname";
+pub const CAPACITY_TYPE: &str = "karpenter.sh/capacity-type";
 
 /// A SimulatedNodeClass and a NodePool of the same name, which removes no node by choice.
 pub fn simulated_pool(name: &str, class: Value) -> Value {
@@ -28,12 +34,58 @@ pub fn simulated_cluster(name: &str) -> Value {
     cluster(name, json!({"providers": ["simulated"], "addons": {"coreDNS": false, "kubeProxy": false}}))
 }
 
+/// Starts Slipway with such a Cluster, named `team`.
+#[track_caller]
+pub fn start(slipway: &mut Slipway) -> Kubectl {
+    slipway.up();
+    slipway.management().apply(&simulated_cluster("team"));
+    slipway.create("team --if-not-exists")
+}
+
 /// Its pods have its name as their `app` label.
 pub fn deployment(name: &str, replicas: usize, cpu: &str) -> Value {
     let pod = requesting(web(name, name), cpu);
     let template = json!({"metadata": {"labels": {"app": name}}, "spec": pod["spec"]});
     let spec = json!({"replicas": replicas, "selector": {"matchLabels": {"app": name}}, "template": template});
     json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": name}, "spec": spec})
+}
+
+/// Sets fields of a workload's pod spec.
+pub fn with(mut workload: Value, fields: Value) -> Value {
+    for (name, value) in fields.as_object().unwrap() {
+        workload["spec"]["template"]["spec"][name] = value.clone();
+    }
+    workload
+}
+
+pub fn daemon_set(name: &str, cpu: &str) -> Value {
+    let mut set = deployment(name, 1, cpu);
+    set["kind"] = json!("DaemonSet");
+    set["spec"].as_object_mut().unwrap().remove("replicas");
+    set
+}
+
+pub fn disruption_budget(app: &str, min_available: usize) -> Value {
+    let spec = json!({"minAvailable": min_available, "selector": {"matchLabels": {"app": app}}});
+    json!({"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"name": app}, "spec": spec})
+}
+
+/// A volume that can be had only where a label has a value, and a claim of the same name that is bound to it.
+pub fn volume_in(name: &str, key: &str, value: &str) -> [Value; 2] {
+    let term = json!({"matchExpressions": [{"key": key, "operator": "In", "values": [value]}]});
+    let (modes, size) = (json!(["ReadWriteOnce"]), json!({"storage": "1Gi"}));
+    let volume = json!({
+        "accessModes": modes, "capacity": size, "local": {"path": "/data"},
+        "nodeAffinity": {"required": {"nodeSelectorTerms": [term]}},
+    });
+    let claim =
+        json!({"accessModes": modes, "resources": {"requests": size}, "storageClassName": "", "volumeName": name});
+    [("PersistentVolume", volume), ("PersistentVolumeClaim", claim)]
+        .map(|(kind, spec)| json!({"apiVersion": "v1", "kind": kind, "metadata": {"name": name}, "spec": spec}))
+}
+
+pub fn mounting(workload: Value, claim: &str) -> Value {
+    with(workload, json!({"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": claim}}]}))
 }
 
 /// Makes a CSV text the default catalogue, and waits until the Provider has read it.
@@ -64,6 +116,23 @@ pub fn wait_for_replicas(kubectl: &Kubectl, deployment: &str, ready: usize) {
 
 pub fn items(kubectl: &Kubectl, what: &str) -> Vec<Value> {
     kubectl.get(what)["items"].as_array().cloned().unwrap_or_default()
+}
+
+pub fn distinct(objects: &[Value], pointer: &str) -> BTreeSet<String> {
+    objects.iter().map(|object| text(object.pointer(pointer).unwrap_or(&Value::Null)).to_owned()).collect()
+}
+
+/// One label of each node, in order of value.
+pub fn node_labels(kubectl: &Kubectl, key: &str) -> Vec<String> {
+    let nodes = items(kubectl, "nodes");
+    let mut values = Vec::from_iter(nodes.iter().map(|node| text(&node["metadata"]["labels"][key]).to_owned()));
+    values.sort();
+    values
+}
+
+#[track_caller]
+pub fn wait_for_types(kubectl: &Kubectl, types: &[&str]) {
+    until(&format!("the nodes are {types:?}"), || node_labels(kubectl, INSTANCE_TYPE), |seen| seen == types);
 }
 
 /// A file of the data that may lie beside the workspace. Without it, it says that its test is skipped.

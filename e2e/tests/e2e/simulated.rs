@@ -1,25 +1,14 @@
-use std::collections::BTreeSet;
 use std::time::Instant;
 
 use rustix::process::Signal;
 use serde_json::{Value, json};
-use slipway_e2e::{Kubectl, Slipway, host_or_skip, until};
+use slipway_e2e::{host_or_skip, until};
 
 use crate::manifests::*;
 use crate::rehearsal::*;
 
 const HEADER: &str =
     "instance_type,on_demand_usd_per_hour,spot_usd_per_hour,vcpu,memory_mib,arch,max_enis,ipv4_per_eni,zones";
-
-fn start(slipway: &mut Slipway) -> Kubectl {
-    slipway.up();
-    slipway.management().apply(&simulated_cluster("team"));
-    slipway.create("team --if-not-exists")
-}
-
-fn distinct(objects: &[Value], pointer: &str) -> BTreeSet<String> {
-    objects.iter().map(|object| text(object.pointer(pointer).unwrap_or(&Value::Null)).to_owned()).collect()
-}
 
 fn machine(cluster_id: &str, name: &str, capacity_type: &str, class: &Value) -> Value {
     let spec = json!({
@@ -46,9 +35,7 @@ fn without_root_simulated_nodes_run_pods_fall_silent_and_outlast_a_restart() {
     let class = json!({"region": "eu-north-1", "bootDelay": {"min": "1s", "max": "3s"}, "kubelet": {"maxPods": 7}});
     let mut pool = pool_of_class("rehearsal");
     pool["spec"]["template"]["spec"]["startupTaints"] = json!([{"key": "example.com/agent", "effect": "NoSchedule"}]);
-    let budget = json!({"minAvailable": 2, "selector": {"matchLabels": {"app": "web"}}});
-    let budget =
-        json!({"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"name": "web"}, "spec": budget});
+    let budget = disruption_budget("web", 2);
     apply_at_once(&team, &list([simulated_class("rehearsal", class), pool, budget, deployment("web", 3, "1500m")]));
     wait_for_replicas(&team, "web", 3);
     until(

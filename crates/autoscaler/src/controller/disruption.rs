@@ -197,8 +197,8 @@ impl Trial {
             workloads.map(|pod| outlook.promises.get(&pod.uid)).chain(self.replacements.iter().map(Some));
         let is_closed = |node: &usize| snapshot.members[*node].node.as_deref().and_then(nodes::closing).is_none();
         let is_ready = self.began.elapsed() >= SHORTEST_TRIAL && chosen.iter().all(is_closed);
-        let are_ready = destinations
-            .all(|name| name.and_then(member).is_some_and(|one| !one.is_booting() && one.unready_since().is_none()));
+        let are_ready =
+            destinations.all(|name| name.and_then(member).is_some_and(|one| one.is_in_service(snapshot.now)));
 
         let (leeway, is_due) = (Leeway::new(snapshot), is_ready && are_ready && outlook.settled.is_some());
         let balances = leeway.balances(&snapshot.problem, self.reason);

@@ -90,6 +90,8 @@ impl Provisioner {
         if let Some(wait) = world.pause_left() {
             return Ok(Next::After(wait));
         }
+        let (pods, cost_per_hour) = (seating.on_launches.iter().flatten().count(), snapshot.problem.cost_of(&plan));
+        tracing::info!(cluster = %world.scope.key, pods, nodes = plan.launches.len(), cost_per_hour, "buying nodes");
         let launched = launch::all(world, snapshot, &plan.launches).await;
         let named = seating
             .on_launches

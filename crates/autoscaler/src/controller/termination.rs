@@ -58,12 +58,10 @@ pub async fn terminate(
 /// Takes one step in emptying a node, and says whether its machine can go.
 async fn vacate(drain: &Drain<'_>, claim: &NodeClaim, node: &Node) -> Result<bool> {
     let (world, now) = (drain.world, drain.snapshot.now);
-    let closing = nodes::closing(node);
-    if closing.is_some() || !node.labels().contains_key(label::EXCLUDE_FROM_BALANCERS) {
-        let mut patch = closing.unwrap_or_default();
-        patch["metadata"]["labels"][label::EXCLUDE_FROM_BALANCERS] = json!("karpenter");
-        world.nodes.patch(node, patch).await?;
-    }
+    let node = &match nodes::closing(node) {
+        Some(patch) => world.nodes.patch(node, patch).await?,
+        None => node.clone(),
+    };
     let claim = &match drain.deadline.filter(|_| !claim.annotations().contains_key(TERMINATION_TIMESTAMP)) {
         Some(end) => {
             world.claims.patch(claim, json!({"metadata": {"annotations": {TERMINATION_TIMESTAMP: end}}})).await?
@@ -73,6 +71,10 @@ async fn vacate(drain: &Drain<'_>, claim: &NodeClaim, node: &Node) -> Result<boo
 
     let is_overdue = drain.deadline.is_some_and(|end| end < now);
     let drained = if is_overdue { Finding::yes("GracePeriodOver") } else { drain.step().await? };
+    // Not before its pods have gone: until then it may be the only node that can reach them.
+    if drained.holds && !node.labels().contains_key(label::EXCLUDE_FROM_BALANCERS) {
+        world.nodes.patch(node, json!({"metadata": {"labels": {label::EXCLUDE_FROM_BALANCERS: "karpenter"}}})).await?;
+    }
     let mut status = claim.status.clone().unwrap_or_default();
     let drained_since = condition::find(&status.conditions, DRAINED).filter(|drained| drained.status == "True");
     let has_waited =

@@ -24,6 +24,7 @@ pub struct PodRecord {
     pub ends: Option<Timestamp>,
     /// Until when it must not be disrupted.
     pub protected_until: Option<Timestamp>,
+    /// One from a file, which has no UID, is unless it says otherwise.
     pub is_ready: bool,
     pub volumes: Box<[VolumeUse]>,
 }
@@ -73,10 +74,15 @@ impl Recorder {
         let (spec, namespace) =
             (pod.spec.as_ref().unwrap_or(&no_spec), pod.metadata.namespace.as_deref().unwrap_or("default"));
         let owner = pod.owner_references().iter().max_by_key(|owner| owner.controller);
+        let (mut demand, role) = (demand::of(spec, namespace, pod.labels()), role(pod));
+        // CoreDNS would rather have two nodes, but that is no reason to pay for a second.
+        if role == Role::Addon {
+            demand.preferences.clear();
+        }
         let family = Family {
             workload: format!("{namespace}/{}", workload_name(pod)),
-            demand: Arc::new(demand::of(spec, namespace, pod.labels())),
-            role: role(pod),
+            demand: Arc::new(demand),
+            role,
             comes_back: owner.is_some(),
             daemon_set: owner.filter(|owner| owner.kind == "DaemonSet").map(|owner| owner.name.clone()),
             claims_devices: spec.resource_claims.iter().flatten().next().is_some(),
@@ -87,6 +93,7 @@ impl Recorder {
             family
         });
         let mut conditions = pod.status.iter().flat_map(|status| status.conditions.iter().flatten());
+        let ready = conditions.find(|condition| condition.type_ == "Ready");
         PodRecord {
             name: pod.name_any(),
             uid: pod.uid().unwrap_or_default(),
@@ -95,7 +102,7 @@ impl Recorder {
             place: place(pod, spec),
             ends: pod.metadata.deletion_timestamp.as_ref().map(|time| time.0),
             protected_until: protected_until(pod),
-            is_ready: !conditions.any(|condition| condition.type_ == "Ready" && condition.status != "True"),
+            is_ready: ready.map_or(pod.metadata.uid.is_none(), |ready| ready.status == "True"),
             volumes: spec.volumes.iter().flatten().filter_map(|volume| volume_use(pod, volume)).collect(),
         }
     }

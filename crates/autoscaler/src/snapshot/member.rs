@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Node, Taint};
@@ -21,6 +22,7 @@ use crate::inventory::selectors::{self, NODE_NAME};
 /// On a Node that Slipway has cordoned until its own pods can have it.
 pub const HELD: &str = "slipway.dev/held";
 pub const CORDON_TAINT: &str = "node.kubernetes.io/unschedulable";
+const PATIENCE_FOR_DAEMONS: Duration = Duration::from_secs(120);
 
 #[derive(Default)]
 pub struct Member {
@@ -98,6 +100,17 @@ impl Member {
     /// Whether the scheduler can put pods on it now.
     pub fn is_open(&self) -> bool {
         !self.is_booting() && !self.is_held() && self.node.as_deref().is_some_and(is_ready)
+    }
+
+    /// Whether it can stand in for another: it has started, and its daemons are Ready or have had their time.
+    pub fn is_in_service(&self, now: Timestamp) -> bool {
+        let started = self.claim.as_ref().and_then(|claim| condition::find(claim.conditions(), INITIALIZED));
+        let is_young = started.is_some_and(|started| {
+            started.status != "True" || now < started.last_transition_time.0 + PATIENCE_FOR_DAEMONS
+        });
+        let has_daemons = self.missing_daemons.is_empty()
+            && self.pods.iter().all(|pod| pod.is_ready || pod.family.daemon_set.is_none());
+        !self.is_booting() && self.unready_since().is_none() && (has_daemons || !is_young)
     }
 
     /// Since when a node that had started has not been Ready.
