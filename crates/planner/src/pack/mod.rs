@@ -3,6 +3,7 @@
 mod fill;
 mod greedy;
 mod kinds;
+mod patterns;
 mod prices;
 mod search;
 

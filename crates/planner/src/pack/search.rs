@@ -13,6 +13,9 @@ const CORRECTION: f64 = 0.7;
 const TREMBLE: f64 = 0.005;
 const STRONGEST_SHAKE: f64 = 0.08;
 const MOST_EMPTIED: usize = 6;
+/// Column generation is tried only this far from the bound, and with at least this budget.
+const WORTH_PATTERNS: f64 = 1.01;
+const LEAST_FOR_PATTERNS: usize = 1_000_000;
 
 pub struct Packing {
     pub loads: Vec<Load>,
@@ -45,6 +48,12 @@ impl Market<'_> {
                     best = next;
                 }
             }
+            if budget >= LEAST_FOR_PATTERNS && self.cost(&best.loads) > bound * WORTH_PATTERNS {
+                let by_patterns = self.pack_by_patterns(&wanted, &best, left);
+                let is_better =
+                    |next: &Packing| self.merit(next).2 == pods && self.cost(&next.loads) < self.cost(&best.loads);
+                best = by_patterns.filter(is_better).unwrap_or(best);
+            }
         }
         let budget = budget.max(self.work + self.work / 4);
         while self.work < budget && pods > 1 && !best.loads.is_empty() && self.cost(&best.loads) > bound * GOOD_ENOUGH {
@@ -57,6 +66,20 @@ impl Market<'_> {
         let mut left = left.to_vec();
         let loads = shards.iter().flat_map(|shard| self.greedy(shard, values, &mut left, aim)).collect();
         Packing { loads, left }
+    }
+
+    fn pack_by_patterns(&mut self, wanted: &[(usize, usize)], known: &Packing, left: &[f64]) -> Option<Packing> {
+        let (mut loads, mut left) = (self.whole_patterns(wanted, &known.loads)?, left.to_vec());
+        let mut rest = wanted.to_vec();
+        for load in &loads {
+            self.kinds[load.kind].charge(&mut left, load.copies as f64);
+            for (piece, count) in &load.contents {
+                rest[wanted.partition_point(|(other, _)| other < piece)].1 -= count * load.copies;
+            }
+        }
+        rest.retain(|(_, count)| *count > 0);
+        loads.extend(self.greedy(&rest, &self.prices.values.clone(), &mut left, Aim::Cheap));
+        left.iter().zip(&known.left).all(|(own, other)| *own >= other.min(0.0)).then_some(Packing { loads, left })
     }
 
     /// Deals the pieces out so that each shard has a like mix. Add-ons go in the first.
