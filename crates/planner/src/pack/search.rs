@@ -26,7 +26,7 @@ pub struct Packing {
 impl Market<'_> {
     pub fn search(&mut self, left: &[f64], budget: usize) -> Packing {
         let wanted: Contents = (0..self.pieces.len())
-            .filter(|piece| self.is_placeable(*piece, left))
+            .filter(|piece| self.pieces[*piece].count > 0 && self.is_placeable(*piece, left))
             .map(|piece| (piece, self.pieces[piece].count))
             .collect();
         let (shards, bound) = (self.shard(&wanted), self.worth(&wanted));
