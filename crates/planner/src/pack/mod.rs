@@ -172,6 +172,7 @@ impl Sorted {
         let is_requested = |resource: &usize| items.iter().any(|item| item.size[*resource] > 0.0);
         let resources: Vec<usize> = (0..model.resources.len()).filter(is_requested).collect();
         let mut masks: IndexSet<Mask, FxBuildHasher> = items.iter().map(|item| item.mask).collect();
+        let first_seen = masks.clone();
         masks.sort_unstable();
 
         // A counter matters only if the pods together could take it past a cap.
@@ -190,7 +191,7 @@ impl Sorted {
                 marks.map(|touch| Mark { counter: touch.counter, adds: touch.adds, cap: touch.cap }).collect();
             alike.entry((item.mask, size, marks, item.is_addon)).or_default().push((index, item.count));
         }
-        alike.sort_unstable_keys();
+        alike.sort_by_cached_key(|key, _| (first_seen.get_index_of(&key.0), key.clone()));
         let piece = |((mask, size, marks, is_addon), members): ((Mask, Vec<u64>, Vec<Mark>, bool), Contents)| {
             let (size, count) =
                 (size.into_iter().map(|amount| amount as f64).collect(), members.iter().map(|(_, count)| count).sum());
