@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use crate::model::{Rules, fits};
 use crate::pack::Effort;
-use crate::{Plan, Planner, Problem, Unplaced};
+use crate::{NodeState, Plan, Planner, Unplaced};
 
 /// Once so much work is done, no more small sets are tried. The most wasteful nodes have been by then.
 const MOST_WORK: usize = 12_000_000;
@@ -61,7 +62,7 @@ impl Planner<'_> {
                 return Consolidation { plan: Some(plan), pinned };
             }
             let known = pinned.len();
-            pinned.extend(pinned_by(self.model.problem, &plan));
+            pinned.extend(pinned_by(self, &plan));
             candidates.retain(|candidate| !pinned.contains_key(&candidate.node));
             if pinned.len() == known {
                 most = nodes.len() / 2;
@@ -79,6 +80,9 @@ impl Planner<'_> {
         while size > 1 {
             let mut set = within(budgets, &ranked);
             set.truncate(size);
+            if set.is_empty() {
+                break;
+            }
             let pinned = search.pinned.len();
             search.attempt(self, &set);
             if search.pinned.len() > pinned && retries < RETRIES {
@@ -141,7 +145,7 @@ struct Search {
 impl Search {
     fn attempt(&mut self, planner: &mut Planner, set: &[Candidate]) {
         let (problem, plan) = (planner.model.problem, planner.replace_with(&nodes_of(set), Effort::QUICK));
-        self.pinned.extend(pinned_by(problem, &plan));
+        self.pinned.extend(pinned_by(planner, &plan));
         let gain = -problem.cost_of(&plan) - set.iter().map(|one| one.least_saving).sum::<f64>();
         // A node that costs nothing is still worth giving back, but not worth replacing.
         let is_worthwhile = gain > 1e-12 || (gain > -1e-12 && plan.launches.is_empty());
@@ -151,13 +155,26 @@ impl Search {
     }
 }
 
-/// Pods that only crowd each other out may well move one node at a time, and so pin no node of a larger set.
-fn pinned_by<'a>(problem: &'a Problem, plan: &'a Plan) -> impl Iterator<Item = (usize, Unplaced)> {
-    plan.removed.iter().filter_map(|node| {
+/// Pods that only crowd each other out may well move one node at a time, and so pin no node of a larger set. Nor does
+/// one that no shape would hold, while some other node has room for it.
+fn pinned_by(planner: &Planner, plan: &Plan) -> Vec<(usize, Unplaced)> {
+    let Planner { model, state, .. } = planner;
+    let fits_elsewhere = |group: usize, node: usize| {
+        let Rules { mask, size, .. } = &model.rules[group];
+        state.bins.iter().enumerate().any(|(other, bin)| {
+            other != node
+                && bin.state == NodeState::Open
+                && model.sites.contains(*mask, bin.site)
+                && fits(size, &bin.free)
+        })
+    };
+    let pin = |node: &usize| {
+        let is_own = |unplaced: &&Unplaced| model.problem.movable_on(*node).any(|(group, _)| group == unplaced.group);
         let is_certain = |unplaced: &&Unplaced| plan.removed.len() == 1 || unplaced.reason.is_about_the_pod_alone();
-        let is_own = |unplaced: &&Unplaced| problem.movable_on(*node).any(|(group, _)| group == unplaced.group);
-        Some((*node, plan.unplaced.iter().filter(is_certain).find(is_own)?.clone()))
-    })
+        let is_stuck = |unplaced: &&Unplaced| plan.removed.len() == 1 || !fits_elsewhere(unplaced.group, *node);
+        Some((*node, plan.unplaced.iter().filter(is_certain).filter(is_own).find(is_stuck)?.clone()))
+    };
+    plan.removed.iter().filter_map(pin).collect()
 }
 
 fn within(budgets: &[usize], candidates: &[Candidate]) -> Vec<Candidate> {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use crate::model::Model;
 use crate::pack::{Effort, Packer};
 use crate::place::{Cells, Run, State};
-use crate::{NodeState, Placement, Plan, Problem, Reason, Role, sum_by_key};
+use crate::{NodeState, Placement, Plan, Problem, Role, sum_by_key};
 
 pub struct Planner<'a> {
     pub(crate) model: Model<'a>,
@@ -53,38 +53,27 @@ impl<'a> Planner<'a> {
         let (workloads, addons): (BTreeMap<_, _>, BTreeMap<_, _>) =
             wanted.iter().partition(|(group, _)| is_workload(**group));
 
-        let mut unplaced = Vec::new();
         if is_busy || !workloads.is_empty() {
-            let plan = self.run(removed, wanted, promised, effort, true);
-            unplaced.extend(plan.unplaced.iter().filter(|one| is_workload(one.group)).cloned());
-            let places_work = unplaced.iter().map(|one| one.count).sum::<usize>() < workloads.values().sum();
-            if is_busy || places_work || addons.is_empty() {
+            let plan = self.run(removed, effort, true, |run| run.plan(wanted, promised));
+            let left_out: usize = plan.unplaced.iter().filter(|one| is_workload(one.group)).map(|one| one.count).sum();
+            if is_busy || left_out < workloads.values().sum() || addons.is_empty() {
                 return plan;
             }
-            // The scheduler would put the add-ons first, so a node with room for only the workloads is of no use.
-            let alone = self.run(removed, &workloads, &[], Effort::QUICK, true).unplaced;
-            for one in &mut unplaced {
-                let hopeless = alone.iter().find(|other| other.group == one.group && other.count == one.count);
-                one.reason = hopeless.map_or(Reason::NoRoomForAddons, |other| other.reason.clone());
-            }
         }
-        Plan { unplaced, ..self.run(removed, &addons, promised, effort, false) }
+        self.run(removed, effort, false, |run| {
+            let plan = run.plan(&addons, promised);
+            Plan { unplaced: run.explain_idle(&workloads), ..plan }
+        })
     }
 
-    fn run(
-        &mut self,
-        removed: &[usize],
-        wanted: &BTreeMap<usize, usize>,
-        promised: &[Placement],
-        effort: Effort,
-        may_buy: bool,
-    ) -> Plan {
+    fn run(&mut self, removed: &[usize], effort: Effort, may_buy: bool, plan: impl FnOnce(&mut Run) -> Plan) -> Plan {
         let mut state = self.state.clone();
         removed.iter().for_each(|node| state.remove(&self.model, *node));
-        let (watched, absent, assumed) = Default::default();
+        let (watched, absent, assumed, daemons_to_come) = Default::default();
         let (model, cells, packer, work) = (&mut self.model, &mut self.cells, &mut self.packer, state.bins.len() * 20);
-        let mut run = Run { model, cells, packer, effort, may_buy, state, work, watched, absent, assumed };
-        let plan = run.plan(wanted, promised);
+        let mut run =
+            Run { model, cells, packer, effort, may_buy, state, work, watched, absent, assumed, daemons_to_come };
+        let plan = plan(&mut run);
         self.work += run.work + std::mem::take(&mut self.packer.work);
         Plan { removed: removed.to_vec(), ..plan }
     }

@@ -41,6 +41,7 @@ pub struct Model<'a> {
     pub weights: Vec<i32>,
     /// The counters that some pod caps for those that come after it.
     pub guarded: FixedBitSet,
+    pools: min_values::Pools<'a>,
     flexible: FxHashMap<Mask, Mask>,
 }
 
@@ -48,17 +49,34 @@ impl<'a> Model<'a> {
     pub fn new(problem: &'a Problem) -> Self {
         let (mut sites, mut counters) = (Sites::new(problem), Counters::default());
         let resources = planned_resources(problem, &sites);
-        let mut compiler = rules::Compiler { problem, sites: &mut sites, counters: &mut counters };
         let size = |requests: &Resources| resources.iter().map(|name| amount(requests, name, i64::MAX)).collect();
-        let mut rules: Vec<Rules> =
-            problem.groups.iter().map(|group| compiler.compile(&group.demand, size(&group.demand.requests))).collect();
-        for (group, rules) in problem.groups.iter().zip(&mut rules) {
-            let counted = counters.counting(&group.demand, &problem.namespaces);
-            let added = counted.into_iter().map(|counter| Touch { adds: 1, ..Touch::on(counter) });
-            rules.presence = Touch::merge(added.chain(std::mem::take(&mut rules.presence)));
-            if group.demand.requests.iter().any(|(name, wanted)| *wanted > 0 && !resources.contains(&name.as_str())) {
-                rules.mask = Mask::NONE;
+        let sizes: Vec<Vec<f64>> = problem.groups.iter().map(|group| size(&group.demand.requests)).collect();
+        let daemons = daemon_masks(problem, &mut sites);
+        let room = rooms(problem, &sites, &resources, &sizes, &daemons);
+
+        let mut runs = vec![false; problem.groups.len()];
+        let running = problem.nodes.iter().flat_map(|node| &node.pods).map(|(group, _)| group);
+        running.chain(&problem.daemons).for_each(|group| runs[*group] = true);
+        let mut compiler = rules::Compiler { problem, sites: &mut sites, counters: &mut counters };
+        let (mut rules, mut taking_part) = (Vec::new(), Vec::new());
+        for (index, (group, size)) in problem.groups.iter().zip(sizes).enumerate() {
+            let is_unknown = |(name, wanted): (&String, &i64)| *wanted > 0 && !resources.contains(&name.as_str());
+            let mask =
+                if group.demand.requests.iter().any(is_unknown) { Mask::NONE } else { compiler.mask(&group.demand) };
+            let holds_it = |site: Site| fits(&size, &room[site * size.len()..]);
+            // Pods that fit nowhere get no rules, or those would change how the others are sorted and placed.
+            if runs[index] || compiler.sites.members(mask).rev().any(holds_it) {
+                taking_part.push(index);
+                rules.push(compiler.compile(&group.demand, size, mask));
+            } else {
+                let (presence, conditions, wishes) = Default::default();
+                rules.push(Rules { size, mask: Mask::NONE, presence, conditions, wishes });
             }
+        }
+        for group in taking_part {
+            let counted = counters.counting(&problem.groups[group].demand, &problem.namespaces);
+            let added = counted.into_iter().map(|counter| Touch { adds: 1, ..Touch::on(counter) });
+            rules[group].presence = Touch::merge(added.chain(std::mem::take(&mut rules[group].presence)));
         }
         let limits = problem.limits.iter().enumerate();
         let gauges = limits.flat_map(|(limit, left)| left.keys().map(move |name| (limit, name.as_str()))).collect();
@@ -66,45 +84,35 @@ impl<'a> Model<'a> {
         let weights = weights.into_iter().rev().collect();
         let caps = rules.iter().flat_map(|rules| &rules.presence).filter(|touch| touch.lasting_cap != UNBOUNDED);
         let guarded = caps.map(|touch| touch.counter).collect();
-        let (room, furnishings, flexible) = Default::default();
-        let mut model =
-            Self { problem, sites, counters, resources, rules, room, furnishings, gauges, weights, guarded, flexible };
-        model.furnish();
+        let (pools, (furnishings, flexible)) = (min_values::pools(&mut sites), Default::default());
+        let mut model = Self {
+            problem,
+            sites,
+            counters,
+            resources,
+            rules,
+            room,
+            furnishings,
+            gauges,
+            weights,
+            guarded,
+            pools,
+            flexible,
+        };
+        model.furnish(&daemons);
         model
     }
 
-    /// Takes the daemons off each shape, and the fixtures off each node.
-    fn furnish(&mut self) {
-        let problem = self.problem;
-        let daemon = |group: &usize| {
-            let demand = &problem.groups[*group].demand;
-            let meeting = self.sites.meeting_any(&demand.node_terms);
-            let tolerated = self.sites.tolerated(&demand.tolerations, false);
-            (*group, self.sites.both(meeting, tolerated))
-        };
-        let daemons: Vec<(usize, Mask)> = problem.daemons.iter().map(daemon).collect();
-        for site in 0..self.sites.count() {
-            let (start, allocatable) = (self.room.len(), &self.sites.shape(site).allocatable);
-            self.room.extend(self.resources.iter().map(|name| amount(allocatable, name, LARGEST_AMOUNT)));
-            let Some(node) = site.checked_sub(self.sites.shape_count()) else {
-                let (mut tallies, mut is_overrun) = (Tallies::default(), false);
-                for (group, _) in daemons.iter().filter(|(_, mask)| self.sites.contains(*mask, site)) {
-                    is_overrun |= !fits(&self.rules[*group].size, &self.room[start..]);
-                    subtract(&mut self.room[start..], &self.rules[*group].size, 1);
-                    self.rules[*group].presence.iter().for_each(|touch| tallies.take(touch, 1));
-                }
-                // A machine that cannot even hold its daemons is of no use.
-                if is_overrun {
-                    self.room[start..].fill(0.0);
-                }
-                self.furnishings.1.push(self.furnishings.0.insert_full(tallies).0);
-                continue;
-            };
-            for (group, count) in &problem.nodes[node].pods {
-                if problem.groups[*group].role == Role::Fixture {
-                    subtract(&mut self.room[start..], &self.rules[*group].size, *count);
-                }
+    fn furnish(&mut self, daemons: &[(usize, Mask)]) {
+        for site in 0..self.sites.shape_count() {
+            let present = daemons.iter().filter(|(_, mask)| self.sites.contains(*mask, site));
+            let counts_here =
+                |touch: &&Touch| self.is_by_node(touch.counter) || self.domain_of(touch.counter, site).is_some();
+            let mut tallies = Tallies::default();
+            for touch in present.flat_map(|(group, _)| &self.rules[*group].presence).filter(counts_here) {
+                tallies.take(touch, 1);
             }
+            self.furnishings.1.push(self.furnishings.0.insert_full(tallies).0);
         }
     }
 
@@ -136,6 +144,11 @@ impl<'a> Model<'a> {
         self.counters.divisions[counter].as_ref()?.domain_of(&self.sites, site)
     }
 
+    /// Whether pods there are among the counter's pods anywhere, which they can be without being in a domain.
+    pub fn is_counted(&self, counter: usize, site: Site) -> bool {
+        self.counters.divisions[counter].as_ref().is_none_or(|division| self.sites.contains(division.eligible, site))
+    }
+
     /// What one such machine takes from each gauge.
     pub fn charges(&self, site: Site) -> impl Iterator<Item = (usize, f64)> {
         let shape = self.sites.shape(site);
@@ -149,11 +162,44 @@ impl<'a> Model<'a> {
     }
 }
 
+/// Each daemon's group, and where it runs.
+fn daemon_masks<'a>(problem: &'a Problem, sites: &mut Sites<'a>) -> Vec<(usize, Mask)> {
+    let daemon = |group: &usize| {
+        let demand = &problem.groups[*group].demand;
+        let (meeting, tolerated) = (sites.meeting_any(&demand.node_terms), sites.tolerated(&demand.tolerations, false));
+        (*group, sites.both(meeting, tolerated))
+    };
+    problem.daemons.iter().map(daemon).collect()
+}
+
+/// Takes the daemons off each shape, and the fixtures off each node.
+fn rooms(problem: &Problem, sites: &Sites, names: &[&str], sizes: &[Vec<f64>], daemons: &[(usize, Mask)]) -> Vec<f64> {
+    let mut rooms = Vec::new();
+    for site in 0..sites.count() {
+        rooms.extend(names.iter().map(|name| amount(&sites.shape(site).allocatable, name, LARGEST_AMOUNT)));
+        let room = &mut rooms[site * names.len()..];
+        if let Some(node) = site.checked_sub(sites.shape_count()) {
+            let pods = problem.nodes[node].pods.iter();
+            let fixtures = pods.filter(|(group, _)| problem.groups[*group].role == Role::Fixture);
+            fixtures.for_each(|(group, count)| subtract(room, &sizes[*group], *count));
+            continue;
+        }
+        for (group, _) in daemons.iter().filter(|(_, mask)| sites.contains(*mask, site)) {
+            // A machine that cannot even hold its daemons is of no use.
+            if !fits(&sizes[*group], room) {
+                room.fill(0.0);
+            }
+            subtract(room, &sizes[*group], 1);
+        }
+    }
+    rooms
+}
+
 fn amount(resources: &Resources, name: &str, most: i64) -> f64 {
     resources.get(name).map_or(0, |amount| (*amount).clamp(0, most)) as f64
 }
 
-/// Those that are both requested and offered, the most widely requested first.
+/// Those that are both requested and offered, by name.
 fn planned_resources<'a>(problem: &'a Problem, sites: &Sites<'a>) -> Vec<&'a str> {
     let mut requested = BTreeMap::<&str, usize>::new();
     for (name, _) in problem.groups.iter().flat_map(|group| &group.demand.requests).filter(|(_, wanted)| **wanted > 0) {
@@ -165,6 +211,7 @@ fn planned_resources<'a>(problem: &'a Problem, sites: &Sites<'a>) -> Vec<&'a str
     let mut names: Vec<&str> = requested.keys().copied().filter(|name| offered.contains(name)).collect();
     names.sort_by_key(|name| std::cmp::Reverse(requested[name]));
     names.truncate(MOST_RESOURCES);
+    names.sort_unstable();
     names
 }
 

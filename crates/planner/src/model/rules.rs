@@ -28,18 +28,19 @@ pub struct Compiler<'a, 'm> {
 }
 
 impl<'a> Compiler<'a, '_> {
-    /// Leaves out what the pod adds to selectors' counters, which is known only once all have been compiled.
-    pub fn compile(&mut self, demand: &'a Demand, size: Vec<f64>) -> Rules {
-        let tolerated = self.sites.tolerated(&demand.tolerations, false);
-        let mut mask = tolerated;
+    /// The sites whose labels and taints allow the pod.
+    pub fn mask(&mut self, demand: &'a Demand) -> Mask {
+        let mut mask = self.sites.tolerated(&demand.tolerations, false);
         for terms in demand.volume_terms.iter().chain([&demand.node_terms]) {
             let meeting = self.sites.meeting_any(terms);
             mask = self.sites.both(mask, meeting);
         }
-        let (near, spread_over) =
-            (self.having_keys(&demand.affinity), self.having_keys(demand.spread.iter().map(|spread| &spread.term)));
-        let labelled = self.sites.both(near, spread_over);
+        let labelled = self.having_keys(demand.affinity.iter().chain(demand.spread.iter().map(|spread| &spread.term)));
+        self.sites.both(mask, labelled)
+    }
 
+    /// Leaves out what the pod adds to selectors' counters, which is known only once all have been compiled.
+    pub fn compile(&mut self, demand: &'a Demand, size: Vec<f64>, mask: Mask) -> Rules {
         let mut presence = self.ports(demand);
         for term in &demand.anti_affinity {
             let touch = self.apart(demand, term);
@@ -47,15 +48,17 @@ impl<'a> Compiler<'a, '_> {
         }
         let mut conditions: Vec<Touch> =
             demand.affinity.iter().map(|term| self.near(demand, &demand.affinity, &term.topology)).collect();
+        let spread_over = self.having_keys(demand.spread.iter().map(|spread| &spread.term));
         for spread in &demand.spread {
             let touch = self.spread(demand, spread, spread_over);
             conditions.push(Touch { lasting_cap: touch.cap, ..touch });
         }
 
         let mut wishes: Vec<Wish> = demand.preferences.iter().map(|one| self.wish(demand, one)).collect();
+        let tolerated = self.sites.tolerated(&demand.tolerations, false);
         let welcome = self.sites.tolerated(&demand.tolerations, true);
         wishes.extend((welcome != tolerated).then_some(Wish { mask: welcome, touch: None }));
-        Rules { size, mask: self.sites.both(mask, labelled), presence, conditions, wishes }
+        Rules { size, mask, presence, conditions, wishes }
     }
 
     fn wish(&mut self, demand: &'a Demand, preference: &'a Preference) -> Wish {
@@ -107,7 +110,10 @@ impl<'a> Compiler<'a, '_> {
         let counted = Counted::Matching(terms.iter().map(|term| &term.pods).collect());
         let is_own_company = terms.iter().all(|term| selects(&term.pods, demand, &self.problem.namespaces));
         let need = if is_own_company { Need::CompanyUnlessFirst } else { Need::Company };
-        Touch { need, ..Touch::on(self.counters.number(self.sites, counted, topology, Mask::ALL)) }
+        // The scheduler does not see pods on nodes that have none of the keys, so another can still be the first.
+        let having: Vec<Mask> = terms.iter().map(|term| self.having_keys([term])).collect();
+        let seen = having.into_iter().reduce(|a, b| self.sites.either(a, b)).unwrap_or(Mask::ALL);
+        Touch { need, ..Touch::on(self.counters.number(self.sites, counted, topology, seen)) }
     }
 
     fn spread(&mut self, demand: &'a Demand, spread: &'a Spread, mut eligible: Mask) -> Touch {

@@ -88,8 +88,8 @@ impl<'a> Sites<'a> {
         self.masks[mask.0].contains(site)
     }
 
-    pub fn members(&self, mask: Mask) -> impl Iterator<Item = Site> {
-        self.masks[mask.0].ones().take_while(|site| *site < self.count())
+    pub fn members(&self, mask: Mask) -> impl DoubleEndedIterator<Item = Site> {
+        self.masks[mask.0].ones().filter(|site| *site < self.count())
     }
 
     /// Cheapest first.
@@ -152,7 +152,11 @@ impl<'a> Sites<'a> {
 
     pub fn meeting_any(&mut self, terms: &'a Terms) -> Mask {
         let masks: Vec<Mask> = terms.iter().map(|term| self.meeting(term)).collect();
-        masks.into_iter().reduce(|a, b| self.intern(&self.masks[a.0] | &self.masks[b.0])).unwrap_or(Mask::ALL)
+        masks.into_iter().reduce(|a, b| self.either(a, b)).unwrap_or(Mask::ALL)
+    }
+
+    pub fn either(&mut self, a: Mask, b: Mask) -> Mask {
+        self.intern(&self.masks[a.0] | &self.masks[b.0])
     }
 
     pub fn having(&mut self, key: &'a str) -> Mask {

@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
-use super::item::Member;
+use super::item::{Joins, Member};
 use super::{Item, Run};
 use crate::model::{Need, Touch};
 
@@ -30,7 +30,7 @@ impl Run<'_, '_> {
     }
 
     pub(super) fn wants_company(&self, item: &Item) -> bool {
-        !item.goes_alone && (item.needs_company_on_node() || self.daemon_needed_by(item).is_some())
+        item.needs_company_on_node() || self.daemon_needed_by(item).is_some()
     }
 
     fn daemon_needed_by(&self, item: &Item) -> Option<usize> {
@@ -50,16 +50,12 @@ impl Run<'_, '_> {
             }
         }
         let Some(need) = items[seeker].by_node.iter().copied().find(|touch| touch.need != Need::None) else { return };
-        let is_host = |index: &usize| items[*index].count > 0 && !items[*index].needs_company_on_node();
+        let (joins, before) = (items[seeker].joins, items[seeker].count);
+        let is_host = |index: &usize| {
+            let host = &items[*index];
+            joins == Joins::Anyone && host.count > 0 && !host.needs_company_on_node()
+        };
         let hosts: Vec<usize> = company.get(&need.counter).into_iter().flatten().copied().filter(is_host).collect();
-        if hosts.is_empty() && need.need == Need::CompanyUnlessFirst && self.state.totals[need.counter] == 0 {
-            let founder = without_need(&items[seeker], |needed| needed == need.counter);
-            let nothing = Item::of_size(vec![0.0; founder.size.len()], founder.mask, 1);
-            if let Some((bundle, pods)) = self.largest_bundle(&nothing, &founder, founder.count) {
-                items[seeker].count -= pods;
-                items.push(Item { count: 1, ..bundle });
-            }
-        }
         let mut hosts_left: usize = hosts.iter().map(|host| items[*host].count).sum();
         for host in hosts {
             let meets = |counter: usize| items[host].touches().any(|touch| touch.counter == counter && touch.adds > 0);
@@ -74,6 +70,22 @@ impl Run<'_, '_> {
                 items.push(Item { count, ..bundle });
             }
             hosts_left = hosts_after;
+        }
+        let is_founded = || items.iter().any(|item| item.count > 0 && item.founds.contains(&need.counter));
+        let is_first = need.need == Need::CompanyUnlessFirst && self.state.totals[need.counter] == 0;
+        if is_first && items[seeker].count == before && !is_founded() {
+            self.found(items, seeker, need.counter);
+        }
+    }
+
+    /// Moves as many of the seeker as one node could hold into an item that needs no company, being the first.
+    fn found(&mut self, items: &mut Vec<Item>, seeker: usize, counter: usize) {
+        let founder = without_need(&items[seeker], |needed| needed == counter);
+        let nothing = Item { founds: vec![counter], ..Item::of_size(vec![0.0; founder.size.len()], founder.mask, 1) };
+        let most = if founder.joins == Joins::Nobody { 1 } else { founder.count };
+        if let Some((bundle, pods)) = self.largest_bundle(&nothing, &founder, most) {
+            items[seeker].count -= pods;
+            items.push(Item { count: 1, ..bundle });
         }
     }
 
@@ -99,16 +111,21 @@ impl Run<'_, '_> {
             Touch::merge(own.iter().copied().chain(all_guests))
         };
         let members = guest.members.iter().map(|member| Member { pods: member.pods * guests, ..*member });
-        Item {
+        let mut bundle = Item {
             members: host.members.iter().copied().chain(members).collect(),
             size: host.size.iter().zip(&guest.size).map(|(own, theirs)| own + theirs * guests as f64).collect(),
             mask: self.model.sites.both(host.mask, guest.mask),
             by_node: merge(&host.by_node, &guest.by_node),
             by_domain: merge(&host.by_domain, &guest.by_domain),
             is_addon: host.is_addon || guest.is_addon,
-            goes_alone: false,
+            joins: guest.joins,
+            founds: [&host.founds[..], &guest.founds].concat(),
             count: 0,
-        }
+        };
+        let allowed = self.allowed(&bundle);
+        let flexible = self.model.flexible_for(allowed, &bundle.size);
+        bundle.mask = self.model.sites.both(bundle.mask, flexible);
+        bundle
     }
 }
 

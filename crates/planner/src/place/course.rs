@@ -26,12 +26,11 @@ impl<'a> Cells<'a> {
         ways.sort_unstable();
         ways.dedup();
         let split = || {
-            let mut parts = IndexMap::<Vec<Option<usize>>, Vec<Site>, FxBuildHasher>::default();
+            let mut parts = IndexMap::<Vec<(Option<usize>, bool)>, Vec<Site>, FxBuildHasher>::default();
             for site in model.sites.members(mask) {
-                parts
-                    .entry(touches.iter().map(|touch| model.domain_of(touch.counter, site)).collect())
-                    .or_default()
-                    .push(site);
+                let place =
+                    |touch: &Touch| (model.domain_of(touch.counter, site), model.is_counted(touch.counter, site));
+                parts.entry(touches.iter().map(place).collect()).or_default().push(site);
             }
             parts.into_values().map(|sites| (model.sites.collect(sites.iter().copied()), sites[0])).collect()
         };
@@ -65,14 +64,21 @@ struct Field {
 impl Run<'_, '_> {
     /// Places as many as the rules allow, and takes them off the item's count. Returns those that need new nodes.
     pub(super) fn assign(&mut self, item: &mut Item, may_buy: bool) -> Vec<Item> {
+        if item.founds.iter().any(|counter| self.state.totals[*counter] > 0) {
+            return Vec::new();
+        }
         let mut course = self.course(item, may_buy);
         while item.count > 0 {
             course.routes.iter_mut().for_each(|route| self.find_room(item, route));
             let Some(chosen) = self.choose(item, &course) else { break };
             let (bin, site) = (course.routes[chosen].next_bin, course.routes[chosen].site);
             let most = if item.by_domain.is_empty() { item.count } else { 1 };
-            let count = self.state.bins.get(bin).map_or(most, |bin| bin.room(item).min(most));
-            self.enter(item, &mut course, site);
+            let count = self
+                .state
+                .bins
+                .get(bin)
+                .map_or(most, |bin| self.within_min_values(bin, item, bin.room(item).min(most)));
+            self.enter(item, &mut course, site, count);
             if bin < self.state.bins.len() {
                 self.state.put(bin, item, count);
             } else {
@@ -140,7 +146,9 @@ impl Run<'_, '_> {
 
     fn first_with_room(&self, item: &Item, mask: Mask, from: usize) -> usize {
         let mut bins = self.state.bins[from..].iter();
-        let found = bins.position(|bin| self.model.sites.contains(mask, bin.site) && bin.room(item) > 0);
+        let found = bins.position(|bin| {
+            self.model.sites.contains(mask, bin.site) && bin.room(item) > 0 && self.within_min_values(bin, item, 1) > 0
+        });
         found.map_or(self.state.bins.len(), |skipped| from + skipped)
     }
 
@@ -185,10 +193,8 @@ impl Run<'_, '_> {
     /// A rule that keeps the item out of a site's domains.
     pub(super) fn broken<'i>(&self, item: &'i Item, least: &[u32], site: Site) -> Option<&'i Touch> {
         let is_broken = |(touch, least): &(&Touch, &u32)| {
-            let Some(domain) = self.model.domain_of(touch.counter, site).map(|domain| self.state.domains[domain])
-            else {
-                return false;
-            };
+            let Some(index) = self.model.domain_of(touch.counter, site) else { return false };
+            let domain = self.state.domains[index];
             let is_lonely = match touch.need {
                 Need::None => false,
                 Need::CompanyUnlessFirst => domain.count == 0 && self.state.totals[touch.counter] > 0,
@@ -197,13 +203,15 @@ impl Run<'_, '_> {
             is_lonely
                 || domain.count + touch.adds > touch.cap.min(touch.skew.saturating_add(**least))
                 || (touch.adds > 0 && domain.guards > 0)
+                || self.daemons_to_come.get(&index).is_some_and(|daemons| !daemons.admits(touch.adds, touch.cap))
         };
         item.by_domain.iter().zip(least).find(is_broken).map(|(touch, _)| touch)
     }
 
-    /// Counts one copy of the item in the domains of a site.
-    pub(super) fn enter(&mut self, item: &Item, course: &mut Course, site: Site) {
-        self.state.count(self.model, &item.by_domain, site, 1);
+    /// Counts copies of the item in the domains of a site, and in the totals.
+    pub(super) fn enter(&mut self, item: &Item, course: &mut Course, site: Site, copies: usize) {
+        self.state.count(self.model, &item.by_node, site, copies as i32);
+        self.state.count(self.model, &item.by_domain, site, copies as i32);
         for (touch, field) in item.by_domain.iter().zip(&mut course.fields) {
             if self
                 .model

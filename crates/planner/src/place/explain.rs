@@ -2,7 +2,7 @@
 
 use super::bundle::without_need;
 use super::{Item, Run};
-use crate::model::{Mask, Need, Site, UNBOUNDED, fits};
+use crate::model::{Mask, Need, Site, Touch, UNBOUNDED, fits};
 use crate::{Demand, Requirement, Taint, Topology};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -59,6 +59,9 @@ impl<'a> Run<'a, '_> {
         if !self.has_home(&without_need(&item, |_| true)) {
             return self.misfit(group, &item);
         }
+        let is_first = |touch: &&Touch| touch.need == Need::CompanyUnlessFirst && self.state.totals[touch.counter] == 0;
+        let founded: Vec<usize> = item.by_node.iter().filter(is_first).map(|touch| touch.counter).collect();
+        let item = without_need(&item, |counter| founded.contains(&counter));
         let mut course = self.course(&item, true);
         course.routes.iter_mut().for_each(|route| self.find_room(&item, route));
         let least = self.least_counts(&item, &course);

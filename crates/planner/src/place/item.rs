@@ -12,10 +12,19 @@ pub struct Item {
     pub by_node: Vec<Touch>,
     pub by_domain: Vec<Touch>,
     pub is_addon: bool,
-    /// Set once a bundle of it has found no place, so that it does not hold up its company again.
-    pub goes_alone: bool,
+    pub joins: Joins,
+    /// Counters by node whose first pods it has. It can be placed only while there are no others.
+    pub founds: Vec<usize>,
     /// How many such items there are.
     pub count: usize,
+}
+
+/// Whom a pod may be bundled with. Each bundle of it that finds no place narrows this, so that it holds up no one.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Joins {
+    Anyone,
+    ItsGroup,
+    Nobody,
 }
 
 #[derive(Clone, Copy)]
@@ -29,8 +38,8 @@ pub struct Member {
 
 impl Item {
     pub fn of_size(size: Vec<f64>, mask: Mask, count: usize) -> Self {
-        let (members, by_node, by_domain) = Default::default();
-        Self { members, size, mask, by_node, by_domain, is_addon: false, goes_alone: false, count }
+        let (members, by_node, by_domain, founds) = Default::default();
+        Self { members, size, mask, by_node, by_domain, is_addon: false, joins: Joins::Anyone, founds, count }
     }
 
     pub fn touches(&self) -> impl Iterator<Item = &Touch> {
@@ -49,8 +58,9 @@ impl Item {
 impl Run<'_, '_> {
     /// A wish that no node could meet is left out at once, so that it costs the pod none of its others.
     pub(super) fn item(&mut self, group: usize, given_up: usize, count: usize) -> Item {
+        let mut item = Item::of_size(self.model.rules[group].size.clone(), self.model.rules[group].mask, count);
+        item.mask = self.model.flexible_for(item.mask, &item.size);
         let rules = &self.model.rules[group];
-        let mut item = Item::of_size(rules.size.clone(), rules.mask, count);
         let mut touches = [&rules.presence[..], &rules.conditions].concat();
         let given_up = given_up.min(rules.wishes.len());
         for index in (given_up..rules.wishes.len()).rev() {
@@ -66,7 +76,6 @@ impl Run<'_, '_> {
         (item.by_node, item.by_domain) =
             Touch::merge(touches).into_iter().partition(|touch| self.model.is_by_node(touch.counter));
         item.by_domain.retain(|touch| self.watched.contains_key(&touch.counter));
-        item.mask = self.model.flexible(item.mask);
         if item.by_domain.iter().any(|touch| self.model.is_furnished(touch.counter)) {
             let tolerable = self.model.select_shapes(|furnishing| furnishing.room(&item.by_domain) > 0, true);
             item.mask = self.model.sites.both(item.mask, tolerable);
@@ -76,13 +85,21 @@ impl Run<'_, '_> {
         item
     }
 
+    /// The sites whose labels and taints allow all its pods, whatever they wish for and wherever they are sent.
+    pub(super) fn allowed(&mut self, item: &Item) -> Mask {
+        item.members
+            .iter()
+            .fold(Mask::ALL, |mask, member| self.model.sites.both(mask, self.model.rules[member.group].mask))
+    }
+
     /// What else can be tried for items that have found no place: a bundle is taken apart, and a pod gives up a wish.
     pub(super) fn ease(&mut self, stuck: Vec<Item>) -> Vec<Item> {
         let mut eased = Vec::new();
         for item in stuck {
             for Member { group, given_up, pods } in item.members.iter().copied() {
                 if item.is_bundle() {
-                    eased.push(Item { goes_alone: true, ..self.item(group, given_up, item.count * pods) });
+                    let joins = if item.joins == Joins::Anyone { Joins::ItsGroup } else { Joins::Nobody };
+                    eased.push(Item { joins, ..self.item(group, given_up, item.count * pods) });
                 } else if given_up < self.model.rules[group].wishes.len() {
                     eased.push(self.item(group, given_up + 1, item.count));
                 }

@@ -3,6 +3,7 @@
 //! is free to look for the cheapest machines.
 
 mod bundle;
+mod buy;
 mod course;
 mod explain;
 mod item;
@@ -16,11 +17,10 @@ use rustc_hash::FxHashMap;
 pub use self::course::Cells;
 pub use self::explain::Reason;
 pub use self::item::Item;
-use self::state::Bin;
 pub use self::state::State;
-use crate::model::{Model, Touch, UNBOUNDED};
+use crate::model::{Model, Tally, Touch, UNBOUNDED};
 use crate::pack::{Effort, Packer};
-use crate::{Launch, NodeState, Placement, Plan, Unplaced, sum_by_key};
+use crate::{Launch, Placement, Plan, Unplaced, sum_by_key};
 
 /// After so many tries at fitting linked pods within the limits, their number is halved each time.
 const GENTLE_TRIES: usize = 6;
@@ -39,6 +39,8 @@ pub struct Run<'a, 'p> {
     pub absent: BTreeSet<(usize, usize)>,
     /// Those that turned out to get one.
     pub assumed: BTreeSet<(usize, usize)>,
+    /// The domains in which a new node's daemons turned out to be at odds with other pods.
+    pub daemons_to_come: BTreeMap<usize, Tally>,
 }
 
 impl Run<'_, '_> {
@@ -46,25 +48,76 @@ impl Run<'_, '_> {
         self.watch(wanted);
         let (start, existing) = (self.state.clone(), self.state.bins.len());
         loop {
-            let mut waiting = wanted.clone();
-            self.keep_promises(promised, &mut waiting);
-            waiting.retain(|_, count| *count > 0);
-            let mut items: Vec<Item> = waiting.into_iter().map(|(group, count)| self.item(group, 0, count)).collect();
-            while !items.is_empty() {
-                let over_limits = self.place_within_limits(items);
-                items = self.ease(over_limits);
-            }
+            self.keep_promises(promised, wanted, &start);
+            self.place_in_rounds(wanted, &start);
             let (absent, launched) = (std::mem::take(&mut self.absent), &self.state.bins[existing..]);
             let is_opened = |(counter, domain): &(usize, usize)| {
                 launched.iter().any(|bin| self.model.domain_of(*counter, bin.site) == Some(*domain))
             };
             let (known, opened): (usize, Vec<_>) = (self.assumed.len(), absent.into_iter().filter(is_opened).collect());
             self.assumed.extend(opened);
-            if self.assumed.len() == known {
+            if !self.finds_daemons_at_odds(existing) && self.assumed.len() == known {
                 return self.write_down(wanted, existing);
             }
             self.state.clone_from(&start);
         }
+    }
+
+    /// Says why workloads have no place, in a cluster in which nothing is bought because none has.
+    pub fn explain_idle(&mut self, workloads: &BTreeMap<usize, usize>) -> Vec<Unplaced> {
+        self.may_buy = true;
+        self.watch(workloads);
+        let unplaced = |(group, count): (&usize, &usize)| {
+            // The scheduler would put the add-ons first, so a node with room for only the workloads is of no use.
+            let reason = Some(self.explain(*group)).filter(|reason| *reason != Reason::AfterOthers);
+            Unplaced { group: *group, count: *count, reason: reason.unwrap_or(Reason::NoRoomForAddons) }
+        };
+        workloads.iter().map(unplaced).collect()
+    }
+
+    /// Domains are chosen before machines, and so before it is known which daemons will be in them.
+    fn finds_daemons_at_odds(&mut self, existing: usize) -> bool {
+        let (model, known) = (&*self.model, self.daemons_to_come.len());
+        let mut arriving = BTreeMap::new();
+        for site in self.state.bins[existing..].iter().map(|bin| bin.site) {
+            let tallies = model.furnishing(site).0.iter();
+            arriving.extend(tallies.filter_map(|(counter, tally)| Some((model.domain_of(*counter, site)?, *tally))));
+        }
+        for bin in self.state.bins.iter().take_while(|_| !arriving.is_empty()) {
+            let touches = bin.planned.iter().flat_map(|(group, _)| &model.rules[*group].presence);
+            self.daemons_to_come.extend(touches.filter_map(|touch| {
+                let (domain, daemons) = arriving.get_key_value(&model.domain_of(touch.counter, bin.site)?)?;
+                (!daemons.admits(touch.adds, touch.cap)).then_some((*domain, *daemons))
+            }));
+        }
+        self.daemons_to_come.len() > known
+    }
+
+    /// Pods that have been placed can be the company that others lacked, or even out their spread.
+    fn place_in_rounds(&mut self, wanted: &BTreeMap<usize, usize>, start: &State) {
+        let mut waiting = self.still_waiting(wanted);
+        for round in 0.. {
+            let mut items: Vec<Item> = waiting.iter().map(|(group, count)| self.item(*group, 0, *count)).collect();
+            while !items.is_empty() {
+                let over_limits = self.place_within_limits(items);
+                items = self.ease(over_limits);
+            }
+            let before = std::mem::replace(&mut waiting, self.still_waiting(wanted));
+            if waiting.is_empty() {
+                return;
+            }
+            self.state.settle(self.model, start);
+            // Promises that were kept before the first round may have held it back.
+            if waiting == before && (round > 0 || waiting == *wanted) {
+                return;
+            }
+        }
+    }
+
+    fn still_waiting(&self, wanted: &BTreeMap<usize, usize>) -> BTreeMap<usize, usize> {
+        let placed = planned(&self.state);
+        let left = wanted.iter().map(|(group, count)| (*group, count - placed.get(group).unwrap_or(&0)));
+        left.filter(|(_, count)| *count > 0).collect()
     }
 
     fn watch(&mut self, wanted: &BTreeMap<usize, usize>) {
@@ -119,7 +172,8 @@ impl Run<'_, '_> {
             self.bundle(&mut items);
             // Add-ons, as the scheduler has it. Pods that look at domains go once those that they count are there.
             let rank = |item: &Item| {
-                (!item.is_addon, item.by_domain.iter().any(Touch::asks_something), item.by_node.is_empty())
+                let looks_at_domains = item.by_domain.iter().any(Touch::asks_something);
+                (!item.is_addon, item.founds.is_empty(), looks_at_domains, item.by_node.is_empty())
             };
             items.sort_by(|a, b| {
                 rank(a).cmp(&rank(b)).then_with(|| b.size.partial_cmp(&a.size).unwrap_or(std::cmp::Ordering::Equal))
@@ -135,39 +189,8 @@ impl Run<'_, '_> {
         to_buy
     }
 
-    /// Returns what could not be bought.
-    fn buy(&mut self, mut items: Vec<Item>) -> Vec<Item> {
-        self.keep_out_of_absent_domains(&mut items);
-        for (site, contents) in self.packer.pack(self.model, &items, &mut self.state.left, self.effort) {
-            self.state.bins.push(Bin::empty(self.model, site, NodeState::Open, self.model.furnishing(site).clone()));
-            for (item, count) in contents {
-                self.state.put(self.state.bins.len() - 1, &items[item], count);
-                items[item].count -= count;
-            }
-        }
-        items.retain(|item| item.count > 0);
-        items
-    }
-
-    fn keep_out_of_absent_domains(&mut self, items: &mut [Item]) {
-        if self.absent.is_empty() || items.is_empty() {
-            return;
-        }
-        let is_elsewhere = |site: &usize| {
-            self.absent.iter().all(|(counter, domain)| self.model.domain_of(*counter, *site) != Some(*domain))
-        };
-        let sites: Vec<usize> = (0..self.model.sites.shape_count()).filter(is_elsewhere).collect();
-        let elsewhere = self.model.sites.collect(sites);
-        for item in items {
-            let narrowed = self.model.sites.both(item.mask, elsewhere);
-            if self.offer(item, narrowed).is_some() {
-                item.mask = narrowed;
-            }
-        }
-    }
-
     fn write_down(&mut self, wanted: &BTreeMap<usize, usize>, existing: usize) -> Plan {
-        let (mut plan, placed) = (Plan::default(), planned(&self.state));
+        let mut plan = Plan::default();
         for (node, bin) in self.state.bins.iter().enumerate().filter(|(_, bin)| !bin.planned.is_empty()) {
             let pods = sum_by_key(bin.planned.clone());
             if node < existing {
@@ -176,10 +199,8 @@ impl Run<'_, '_> {
                 plan.launches.push(Launch { shape: self.model.sites.shape_index(bin.site), pods });
             }
         }
-        for (group, count) in wanted.iter().map(|(group, count)| (*group, count - placed.get(group).unwrap_or(&0))) {
-            if count > 0 {
-                plan.unplaced.push(Unplaced { group, count, reason: self.explain(group) });
-            }
+        for (group, count) in self.still_waiting(wanted) {
+            plan.unplaced.push(Unplaced { group, count, reason: self.explain(group) });
         }
         plan
     }

@@ -1,26 +1,69 @@
 //! Keeps pods where an earlier plan put them, as far as the rules still allow.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use super::Run;
 use super::bundle::without_need;
+use super::{Run, State};
 use crate::model::Need;
 use crate::{Placement, Pods};
 
+/// How many orders of the groups are tried.
+const MOST_ORDERS: usize = 4;
+
+/// Each group with its nodes, and how many pods are promised to each.
+type Promises = Vec<(usize, Pods)>;
+
 impl Run<'_, '_> {
-    /// Takes the pods that keep their places off `wanted`.
-    pub(super) fn keep_promises(&mut self, promised: &[Placement], wanted: &mut BTreeMap<usize, usize>) {
-        let mut open = BTreeMap::<usize, Pods>::new();
-        promised.iter().for_each(|one| open.entry(one.group).or_default().push((one.node, one.count)));
-        // One group's pods can be what another's wait for.
-        let mut has_changed = true;
-        while std::mem::take(&mut has_changed) {
-            for (group, nodes) in open.iter_mut().filter(|(_, nodes)| !nodes.is_empty()) {
-                if let Some(waiting) = wanted.get_mut(group) {
-                    has_changed |= self.keep_for(*group, nodes, waiting);
-                }
-            }
+    /// The order in which the earlier plan kept its rules is not known. Groups that one order fails go first in the next.
+    pub(super) fn keep_promises(&mut self, promised: &[Placement], wanted: &BTreeMap<usize, usize>, start: &State) {
+        let mut by_group = BTreeMap::<usize, Pods>::new();
+        for one in promised.iter().filter(|one| wanted.contains_key(&one.group)) {
+            by_group.entry(one.group).or_default().push((one.node, one.count));
         }
+        let (mut promises, mut best) = (Promises::from_iter(by_group), None::<(usize, State)>);
+        for _ in 0..MOST_ORDERS {
+            let mut waiting = wanted.clone();
+            let failed = self.keep_in_order(promises.clone(), &mut waiting, start);
+            if failed.is_empty() {
+                return;
+            }
+            let (left, state) = (waiting.values().sum(), std::mem::replace(&mut self.state, start.clone()));
+            if best.as_ref().is_none_or(|(fewest, _)| left < *fewest) {
+                best = Some((left, state));
+            }
+            promises.sort_by_key(|(group, _)| !failed.contains(group));
+        }
+        self.state = best.map_or_else(|| start.clone(), |(_, state)| state);
+    }
+
+    /// Takes the pods that keep their places off `waiting`. Returns the groups that another order might do more for.
+    fn keep_in_order(
+        &mut self,
+        mut open: Promises,
+        waiting: &mut BTreeMap<usize, usize>,
+        start: &State,
+    ) -> BTreeSet<usize> {
+        let mut is_settled = true;
+        while !open.is_empty() {
+            // One group's pods can be what another's wait for.
+            let mut has_changed = false;
+            open.retain_mut(|(group, nodes)| {
+                let waiting = waiting.entry(*group).or_default();
+                has_changed |= self.keep_for(*group, nodes, waiting);
+                *waiting > 0 && !nodes.is_empty()
+            });
+            if !has_changed {
+                if is_settled {
+                    break;
+                }
+                self.state.settle(self.model, start);
+            }
+            is_settled = !has_changed;
+        }
+        open.into_iter()
+            .map(|(group, _)| group)
+            .filter(|group| !self.model.rules[*group].conditions.is_empty())
+            .collect()
     }
 
     fn keep_for(&mut self, group: usize, nodes: &mut Pods, waiting: &mut usize) -> bool {
@@ -41,7 +84,7 @@ impl Run<'_, '_> {
                     && bin.room(if is_first { &founder } else { &item }) > 0
                     && self.broken(&item, &self.least_counts(&item, &course), bin.site).is_none()
                 {
-                    self.enter(&item, &mut course, bin.site);
+                    self.enter(&item, &mut course, bin.site, 1);
                     self.state.put(*node, &item, 1);
                     (*count, *waiting, has_changed) = (*count - 1, *waiting - 1, true);
                 }

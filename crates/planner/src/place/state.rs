@@ -33,8 +33,12 @@ pub struct Domain {
 }
 
 impl Bin {
-    pub fn empty(model: &Model, site: Site, state: NodeState, tallies: Tallies) -> Self {
+    fn empty(model: &Model, site: Site, state: NodeState, tallies: Tallies) -> Self {
         Self { site, state, free: model.room(site).to_vec(), tallies, planned: Vec::new() }
+    }
+
+    pub fn launched(model: &Model, shape: Site) -> Self {
+        Self::empty(model, shape, NodeState::Open, model.furnishing(shape).clone())
     }
 
     /// For how many of the item it has room, if the item is in its mask.
@@ -58,19 +62,47 @@ impl State {
             left: model.gauges.iter().map(|(limit, name)| problem.limits[*limit][*name] as f64).collect(),
         };
         for (index, node) in problem.nodes.iter().enumerate() {
-            let mut bin = Bin::empty(model, model.sites.of_node(index), node.state, Tallies::default());
+            state.bins.push(Bin::empty(model, model.sites.of_node(index), node.state, Tallies::default()));
             for (group, count) in &node.pods {
-                let rules = &model.rules[*group];
                 if problem.groups[*group].role != Role::Fixture {
-                    subtract(&mut bin.free, &rules.size, *count);
+                    subtract(&mut state.bins[index].free, &model.rules[*group].size, *count);
                 }
-                let by_node = rules.presence.iter().filter(|touch| model.is_by_node(touch.counter));
-                by_node.for_each(|touch| bin.tallies.take(touch, *count));
-                state.count(model, &rules.presence, bin.site, *count as i32);
+                state.run(model, index, *group, *count);
             }
-            state.bins.push(bin);
         }
         state
+    }
+
+    /// As it will be once the pods that were planned since `start` run, and what they asked of the scheduler is past.
+    pub fn settle(&mut self, model: &Model, start: &Self) {
+        self.domains.clone_from(&start.domains);
+        self.totals.clone_from(&start.totals);
+        for index in 0..self.bins.len() {
+            let (site, planned) = (self.bins[index].site, std::mem::take(&mut self.bins[index].planned));
+            if let Some(before) = start.bins.get(index) {
+                self.bins[index].tallies.clone_from(&before.tallies);
+            } else {
+                self.bins[index].tallies.clone_from(model.furnishing(site));
+                for (counter, tally) in &model.furnishing(site).0 {
+                    self.count(
+                        model,
+                        &[Touch { adds: tally.count, lasting_cap: tally.cap, ..Touch::on(*counter) }],
+                        site,
+                        1,
+                    );
+                }
+            }
+            planned.iter().for_each(|(group, count)| self.run(model, index, *group, *count));
+            self.bins[index].planned = planned;
+        }
+    }
+
+    /// Counts pods that are running on a node.
+    fn run(&mut self, model: &Model, bin: usize, group: usize, count: usize) {
+        let presence = &model.rules[group].presence;
+        let by_node = presence.iter().filter(|touch| model.is_by_node(touch.counter));
+        by_node.for_each(|touch| self.bins[bin].tallies.take(touch, count));
+        self.count(model, presence, self.bins[bin].site, count as i32);
     }
 
     /// Takes a node away with all its pods.
@@ -83,14 +115,11 @@ impl State {
         }
     }
 
-    /// Puts items on a node. Their domains are counted apart, since those are chosen first.
+    /// Puts items on a node. Domains and totals are counted apart, since the domains are chosen first.
     pub fn put(&mut self, bin: usize, item: &Item, count: usize) {
         let bin = &mut self.bins[bin];
         subtract(&mut bin.free, &item.size, count);
-        for touch in &item.by_node {
-            bin.tallies.take(touch, count);
-            self.totals[touch.counter] += touch.adds * count as u32;
-        }
+        item.by_node.iter().for_each(|touch| bin.tallies.take(touch, count));
         for member in &item.members {
             match bin.planned.last_mut().filter(|(group, _)| *group == member.group) {
                 Some((_, planned)) => *planned += member.pods * count,
@@ -101,7 +130,7 @@ impl State {
 
     /// Counts pods in the domains of a site, or with a negative number takes them off.
     pub fn count(&mut self, model: &Model, touches: &[Touch], site: Site, pods: i32) {
-        for touch in touches {
+        for touch in touches.iter().filter(|touch| model.is_counted(touch.counter, site)) {
             let added = touch.adds as i32 * pods;
             self.totals[touch.counter] = self.totals[touch.counter].saturating_add_signed(added);
             if let Some(domain) = model.domain_of(touch.counter, site).map(|domain| &mut self.domains[domain]) {
