@@ -6,6 +6,7 @@ use std::time::Instant;
 
 use jiff::Timestamp;
 use serde::Serialize;
+use slipway_api::NodePool;
 use slipway_api::karpenter::ConsolidationPolicy;
 use slipway_api::karpenter::DisruptionReason::{self, Drifted, Empty, Underutilized};
 use slipway_api::names::label;
@@ -19,6 +20,8 @@ use crate::snapshot::{Moment, Snapshot};
 
 /// Beyond this many machines for an empty cluster, the plan is not gone over once more for something to consolidate.
 const MOST_REVIEWED: usize = 100;
+/// In a larger pool, a budget that lets any node go is taken to let all: its many steps would lead to about the same.
+const MOST_PACED: usize = 50;
 /// A static pool is advised no more machines than this.
 const MOST_REPLICAS: usize = 10_000;
 
@@ -58,7 +61,7 @@ pub struct Removal {
     pub node: String,
     #[serde(flatten)]
     pub machine: Machine,
-    /// Empty, Underutilized, Drifted, or Surplus in a pool with replicas.
+    /// Empty, Underutilized, Drifted, Surplus in a pool with replicas, or Deleted already.
     pub reason: String,
 }
 
@@ -111,20 +114,35 @@ impl<'a> Rehearsal<'a> {
             })
         };
         let obstacles = (0..snapshot.members.len()).map(obstacles).collect();
-        let (removed, unplaced, pinned) = Default::default();
+        let leaving = (0..snapshot.members.len()).filter(|node| snapshot.members[*node].is_leaving());
+        let (removed, (unplaced, pinned)) =
+            (leaving.map(|node| (node, "Deleted".to_owned())).collect(), Default::default());
         Self { snapshot, leeway, problem: snapshot.problem.clone(), obstacles, removed, unplaced, pinned }
     }
 
     fn fill_static_pools(&mut self) {
         for pool in 0..self.snapshot.catalog.pools.len() {
-            let (wanted, surplus) = self.snapshot.static_change(pool, &self.leeway);
-            self.removed.extend(surplus.iter().map(|node| (*node, "Surplus".to_owned())));
+            let (short, mut removed) = self.snapshot.static_change(pool, &self.leeway);
+            self.removed.extend(removed.iter().map(|node| (*node, "Surplus".to_owned())));
+            let drifted = self.drifted_replicas(pool);
+            self.removed.extend(drifted.iter().map(|node| (*node, format!("{Drifted:?}"))));
+            let wanted = short + drifted.len();
+            removed.extend(drifted);
             let standard = self.snapshot.catalog.pools[pool].standard.clone();
             let launches = vec![Launch { shape: 0, pods: Vec::new() }; wanted.min(MOST_REPLICAS)];
             let shapes = std::mem::replace(&mut self.problem.shapes, standard.into_iter().collect());
-            self.problem.apply(&Plan { removed: surplus, launches, ..Plan::default() });
+            self.problem.apply(&Plan { removed, launches, ..Plan::default() });
             self.problem.shapes = shapes;
         }
+    }
+
+    fn drifted_replicas(&self, pool: usize) -> Vec<usize> {
+        let Snapshot { members, inventory, .. } = self.snapshot;
+        let can_replace = inventory.pools[pool].spec.replicas.is_some()
+            && self.snapshot.standard_room(pool) > 0
+            && self.budgets(Drifted)[pool] > 0;
+        let own = (0..members.len()).filter(|node| can_replace && members[*node].pool == Some(pool));
+        own.filter(|node| self.obstacles[*node][1].is_none() && !self.removed.contains_key(node)).collect()
     }
 
     /// Does the next thing that the autoscaler would, and says whether there was one.
@@ -138,7 +156,7 @@ impl<'a> Rehearsal<'a> {
                 break;
             }
             let free = (0..problem.nodes.len()).filter(|node| self.may_go(*node, index));
-            let (candidates, budgets) = (self.leeway.candidates(problem, free), self.leeway.budgets(problem, reason));
+            let (candidates, budgets) = (self.leeway.candidates(problem, free), self.budgets(reason));
             let outcome = match reason {
                 Empty => planner.remove_empty(&candidates, &budgets),
                 Drifted => planner.replace_some(&candidates, &budgets),
@@ -151,6 +169,19 @@ impl<'a> Rehearsal<'a> {
         self.removed.extend(plan.removed.iter().map(|node| (*node, format!("{reason:?}"))));
         self.problem.apply(&plan);
         true
+    }
+
+    /// Nodes that are leaving or not Ready only delay the others, and so are not charged.
+    fn budgets(&self, reason: DisruptionReason) -> Vec<usize> {
+        let (problem, pools) = (&self.problem, &self.snapshot.inventory.pools);
+        let mut sizes = vec![0; pools.len()];
+        let present = (0..problem.nodes.len()).filter(|node| problem.nodes[*node].state != NodeState::Gone);
+        present.filter_map(|node| self.leeway.pool_of(problem, node)).for_each(|pool| sizes[pool] += 1);
+        let allowances = pools.iter().zip(sizes).map(|(pool, size)| {
+            let allowed = pool.spec.disruption.allowance(reason, size, self.snapshot.now);
+            if allowed > 0 && size > MOST_PACED { size } else { allowed }
+        });
+        allowances.collect()
     }
 
     fn may_go(&self, node: usize, reason: usize) -> bool {
@@ -175,7 +206,7 @@ impl<'a> Rehearsal<'a> {
                 .pool_of(after, node)
                 .is_some_and(|pool| self.snapshot.inventory.pools[pool].spec.replicas.is_some()),
         };
-        let budgets = REASONS.map(|reason| self.leeway.budgets(after, reason));
+        let budgets = REASONS.map(|reason| self.budgets(reason));
         let kept = |node: usize| Kept {
             node: members[node].name.clone(),
             machine: self.machine(after, node),
@@ -191,7 +222,7 @@ impl<'a> Rehearsal<'a> {
         // Sums of prices would otherwise show the noise of binary fractions.
         let dollars = |amount: f64| (amount * 1e8).round() / 1e8;
         Advice {
-            current_cost_per_hour: dollars(before.cost()),
+            current_cost_per_hour: dollars(before.nodes.iter().fold(0.0, |sum, node| sum + node.shape.price)),
             cost_per_hour: dollars(after.cost()),
             lower_bound_per_hour: dollars(lower_bound(after, is_fixed)),
             solve_seconds: 0.0,
@@ -260,7 +291,16 @@ impl<'a> Rehearsal<'a> {
             .filter_map(|pool| Some(format!("NodePool {} is not used: {}", pool.name, pool.fault.as_ref()?.message)));
         let count =
             |wanted: fn(&PodRecord) -> bool| inventory.pods.iter().filter(|pod| wanted(pod)).map(|pod| pod.count).sum();
-        let counted: [(usize, &str); 3] = [
+        let removed_pods = self.removed.keys().filter_map(|node| members.get(*node)).flat_map(|member| &member.movable);
+        let is_too_large =
+            |pool: &&Arc<NodePool>| pool.spec.replicas.is_some_and(|count| count as usize > MOST_REPLICAS);
+        let too_large = format!("NodePool(s) have more replicas than the {MOST_REPLICAS} that are planned for each");
+        let counted: [(usize, &str); 5] = [
+            (
+                removed_pods.filter(|(_, pod)| !pod.family.comes_back).count(),
+                "pod(s) on nodes that would be removed have no controller, and would be lost; see do-not-disrupt",
+            ),
+            (inventory.pools.iter().filter(is_too_large).count(), &too_large),
             (
                 members.iter().filter(|member| !member.is_priced).count(),
                 "node(s) have an instance type with no known price, and count as free",
@@ -269,6 +309,7 @@ impl<'a> Rehearsal<'a> {
             (count(|pod| pod.place == Place::Gated), "pod(s) have scheduling gates, and are left out"),
         ];
         faults
+            .chain(self.snapshot.oversized_daemons.clone())
             .chain(counted.into_iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!("{count} {what}")))
             .collect()
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use fastrand::Rng;
 use serde_json::{Value, json};
-use slipway_e2e::{Kubectl, host_or_skip, outcome, until};
+use slipway_e2e::{Kubectl, host_or_skip, until};
 
 use crate::manifests::*;
 use crate::rehearsal::*;
@@ -103,10 +103,6 @@ fn bind_a_random_mix(seed: u64) {
     }
     let daemons = || team.get("daemonset agent")["status"].take();
     until("each daemon has its room", daemons, |status| status["numberReady"] == status["desiredNumberScheduled"]);
-    let (nodes, pods) =
-        (team.names("nodes").len(), items(&team, "pods -l app!=agent --field-selector spec.nodeName!="));
-    println!("{} pods on {} of {nodes} nodes", pods.len(), distinct(&pods, "/spec/nodeName").len());
-    println!("{}", slipway.run("plan --cluster team").lines().take(6).collect::<Vec<_>>().join("\n"));
 }
 
 /// Whatever is drawn, its pods can all be bound.
@@ -165,22 +161,27 @@ fn required(app: &str, key: &str) -> Value {
 }
 
 #[test]
-fn a_tight_plan_is_followed_and_nothing_more_is_bought() {
+fn the_first_node_to_start_goes_to_its_own_pod_and_not_to_those_that_have_waited_longer() {
     let mut slipway = host_or_skip!();
     let team = start(&mut slipway);
-    let sizes = [("a", 9, "3300m"), ("b", 20, "1700m"), ("c", 30, "700m"), ("d", 60, "150m")];
-    let workloads = list(sizes.map(|(name, replicas, cpu)| deployment(name, replicas, cpu)));
-    apply_at_once(&team, &workloads);
-    until("the pods wait", || team.names("pods").len(), |count| *count == 119);
+    team.apply(&deployment("small", 3, "600m"));
+    until("they wait", || team.names("pods").len(), |count| *count == 3);
+    team.apply(&requesting(web("large", "large"), "1900m"));
+    team.expect_event("large", "the cluster has no NodePool");
 
-    let mut pool = pool_of_class("rehearsal");
-    let small = json!({"key": "karpenter.k8s.aws/instance-cpu", "operator": "Lte", "values": ["8"]});
-    pool["spec"]["template"]["spec"]["requirements"] = json!([small]);
-    let (supply, file) = (list([simulated_class("rehearsal", staggered()), pool]), slipway.path("supply.json"));
-    std::fs::write(&file, supply.to_string()).unwrap();
-    let plan = outcome(slipway.command("plan --cluster team -o json -f").arg(file).output().unwrap()).unwrap();
-    let plan: Value = serde_json::from_str(&plan).unwrap();
-    apply_at_once(&team, &supply);
-    wait_until_bound(&team, &[]);
-    assert_eq!(slipway.json("plan --cluster team")["currentCostPerHour"], plan["costPerHour"], "{plan}");
+    let mut pool = pool_of_class("slow");
+    let node = &mut pool["spec"]["template"]["spec"];
+    node["requirements"] = json!([{"key": INSTANCE_TYPE, "operator": "In", "values": ["m5x.large"]}]);
+    node["startupTaints"] = json!([{"key": "example.com/agent", "effect": "NoSchedule"}]);
+    apply_at_once(&team, &list([simulated_class("slow", json!({"keepStartupTaints": true})), pool]));
+    until("both nodes are held", || team.names("nodes -l slipway.dev/held").len(), |count| *count == 2);
+    let mut claims = items(&team, "nodeclaims");
+    claims.sort_by_key(|claim| claim["spec"]["resources"]["requests"]["cpu"] != "1900m");
+    let [first, second] = [0, 1].map(|place| text(&claims[place]["status"]["nodeName"]));
+
+    team.run(&format!("taint node {first} example.com/agent-"));
+    assert_eq!(team.ready_pod("large")["spec"]["nodeName"], first);
+    team.run(&format!("taint node {second} example.com/agent-"));
+    wait_for_replicas(&team, "small", 3);
+    assert_eq!(team.names("nodeclaims").len(), 2);
 }

@@ -1,7 +1,7 @@
 //! What is bought when a provider has less than it offered, and for pools that have replicas.
 
 use serde_json::{Value, json};
-use slipway_e2e::{host_or_skip, until};
+use slipway_e2e::{eventually, host_or_skip, until};
 
 use crate::manifests::*;
 use crate::rehearsal::*;
@@ -81,4 +81,18 @@ fn a_static_pool_keeps_its_replicas_whatever_the_pods() {
         until("one pod runs", || items(&team, "pods"), |all| all.len() == 1 && all[0]["status"]["phase"] == "Running");
     team.run("scale nodepool fixed --replicas=1");
     until("the empty one has gone", || team.names("nodes"), |nodes| nodes == &[text(&pods[0]["spec"]["nodeName"])]);
+}
+
+#[test]
+fn nodes_are_not_bought_without_end_for_a_pod_that_they_turn_away() {
+    let mut slipway = host_or_skip!();
+    let (team, mut pool) = (start(&mut slipway), pool_of_class("slow"));
+    pool["spec"]["template"]["spec"]["startupTaints"] = json!([{"key": "example.com/agent", "effect": "NoSchedule"}]);
+    apply_at_once(&team, &list([simulated_class("slow", json!({"keepStartupTaints": true})), pool]));
+    team.apply(&web("unlucky", "unlucky"));
+    for count in 1..=3 {
+        until("another node has come", || team.names("nodes").len(), |nodes| *nodes == count);
+        eventually("it is tainted", || team.try_run("taint nodes --all --overwrite surprise:NoSchedule"));
+    }
+    team.expect_event("unlucky", "the nodes that were bought for it did not take it");
 }

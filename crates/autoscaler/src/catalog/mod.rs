@@ -17,6 +17,7 @@ use slipway_provider::Offering;
 
 pub use self::claims::{CLASS_HASH, offering_for_claim, stamps};
 use self::requirements::Asked;
+use crate::inventory::requests::raise;
 use crate::inventory::selectors::{self, current_label};
 use crate::inventory::{Class, Inventory, volumes};
 
@@ -34,6 +35,8 @@ pub struct Catalog {
     pub shapes: Arc<[Shape]>,
     /// The pool of each shape.
     pub pool_of: Vec<usize>,
+    /// The most that any shape has of each resource.
+    pub largest: Resources,
     pub attach_limits: Resources,
     pub sold_out: usize,
     classes: BTreeMap<NodeClassRef, Result<Class, Finding>>,
@@ -58,6 +61,7 @@ impl Catalog {
             pools: Vec::new(),
             shapes: Arc::default(),
             pool_of: Vec::new(),
+            largest: Resources::new(),
             attach_limits: volumes::usual_attach_limits(inventory),
             sold_out: 0,
             classes: inventory.classes.clone(),
@@ -82,6 +86,9 @@ impl Catalog {
                 Ok(shapes) => (shapes, None),
                 Err(fault) => (Vec::new(), Some(fault)),
             };
+            for alike in shapes.chunk_by(|a, b| Arc::ptr_eq(&a.allocatable, &b.allocatable)) {
+                raise(&mut catalog.largest, &alike[0].allocatable);
+            }
             let mut standard = None;
             match pool.spec.replicas {
                 Some(_) => {

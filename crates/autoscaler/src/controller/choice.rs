@@ -79,7 +79,7 @@ impl Chooser {
             {
                 break;
             }
-            let budgets = leeway.budgets(&problem, reason);
+            let budgets = leeway.budgets(reason);
             let mut candidates =
                 leeway.candidates(&problem, eligible(at, &leeway, &problem, reason, &mut next).into_iter());
             for candidate in

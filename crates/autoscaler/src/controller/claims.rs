@@ -19,6 +19,9 @@ use crate::catalog::stamps;
 use crate::snapshot::Snapshot;
 
 const REGISTRATION_LIMIT: Duration = Duration::from_secs(15 * 60);
+const START_LIMIT: Duration = Duration::from_secs(30 * 60);
+/// However short `expireAfter` is, a node serves this long, or its pods would never run.
+const SHORTEST_SERVICE: Duration = Duration::from_secs(10);
 
 pub struct Steps<'a> {
     pub world: &'a World,
@@ -119,8 +122,13 @@ impl Steps<'_> {
                 self.world.failed_to_register.lock().extend(member.pool);
                 Finding::no("FailedRegistration", "its node did not register within 15 minutes")
             })?);
+        } else if member.is_booting() && member.movable.is_empty() && member.volume.is_none() {
+            let missed = || Finding::no("FailedInitialization", "its node did not start within 30 minutes");
+            next = Next::After(START_LIMIT.checked_sub(awake::since(created)).ok_or_else(missed)?);
         }
-        match (claim.spec.node.expire_after.length().and_then(|life| created.checked_add(life).ok()), &member.volume) {
+        let expiry = claim.spec.node.expire_after.length().and_then(|life| created.checked_add(life).ok());
+        let earliest = member.started_at().unwrap_or(created + START_LIMIT).checked_add(SHORTEST_SERVICE).ok();
+        match (expiry.zip(earliest).map(|(expiry, earliest)| expiry.max(earliest)), &member.volume) {
             (Some(end), _) if end > now => next = next.min(until(end, now)),
             (Some(_), Some(volume)) => {
                 let note = format!(

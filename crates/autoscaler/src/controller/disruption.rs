@@ -201,7 +201,7 @@ impl Trial {
             destinations.all(|name| name.and_then(member).is_some_and(|one| one.is_in_service(snapshot.now)));
 
         let (leeway, is_due) = (Leeway::new(snapshot), is_ready && are_ready && outlook.settled.is_some());
-        let balances = leeway.balances(&snapshot.problem, self.reason);
+        let balances = leeway.balances(self.reason);
         let obstacle = |node: &usize| {
             let is_overdrawn = snapshot.members[*node].pool.is_some_and(|pool| balances[pool] < 0);
             let cause = if is_overdrawn {

@@ -21,7 +21,7 @@ use crate::snapshot::Snapshot;
 const PATIENCE_FOR_DAEMONS: Duration = Duration::from_secs(5);
 /// How long the successors of evicted pods get to appear, before another node is opened.
 const SHORTEST_TURN: Duration = Duration::from_millis(500);
-/// How long a slow drain can keep the next node shut.
+/// How long a pod that is slow to go can keep the next node shut.
 const LONGEST_TURN: Duration = Duration::from_secs(60);
 /// The scheduler takes a nomination back whenever it tries the pod and fails, which it may do at any moment.
 const NOMINATION_ROUNDS: usize = 3;
@@ -31,7 +31,8 @@ const RENOMINATION_PERIOD: Duration = Duration::from_secs(1);
 pub struct Doors {
     /// When each node that is held was first seen started.
     started: HashMap<String, Instant>,
-    turn_began: Option<Instant>,
+    /// By UID, since when each pod that is being drained has had its next node open.
+    moving: HashMap<String, Instant>,
     last_busy: Option<Instant>,
     renominated: Option<Instant>,
 }
@@ -76,15 +77,12 @@ impl Doors {
             Place::Bound(node) => snapshot.member(node).is_some_and(|node| members[node].deleted_at().is_some()),
             _ => false,
         };
-        if members
-            .iter()
-            .zip(&outlook.expected)
-            .any(|(member, expected)| member.is_open() && expected.iter().any(is_being_drained))
-        {
+        let opened = members.iter().zip(&outlook.expected).filter(|(member, _)| member.is_open());
+        let moving = opened.flat_map(|(_, expected)| expected).filter(|pod| is_being_drained(pod));
+        self.moving = moving.map(|pod| (pod.uid.clone(), self.moving.get(&pod.uid).copied().unwrap_or(now))).collect();
+        if self.moving.values().any(|since| now < *since + LONGEST_TURN) {
             self.last_busy = Some(now);
-            self.turn_began.get_or_insert(now);
         }
-        let is_over = |since: Option<Instant>, length: Duration| since.is_none_or(|since| now >= since + length);
 
         let (mut due, mut next) = (Vec::new(), Next::OnChange);
         for (node, member) in members.iter().enumerate() {
@@ -97,15 +95,14 @@ impl Doors {
             if !member.missing_daemons.is_empty() && now < started + PATIENCE_FOR_DAEMONS {
                 continue;
             }
-            let is_its_turn = is_over(self.last_busy, SHORTEST_TURN) || is_over(self.turn_began, LONGEST_TURN);
+            let is_its_turn = self.last_busy.is_none_or(|busy| now >= busy + SHORTEST_TURN);
             if expected.is_empty() || expected.iter().any(|pod| !pod.is_bound()) {
                 due.push(node);
             } else if is_its_turn && expected.iter().any(is_being_drained) {
                 due.push(node);
-                (self.turn_began, self.last_busy) = (Some(now), Some(now));
+                self.last_busy = Some(now);
             }
         }
-        self.turn_began.take_if(|_| is_over(self.last_busy, SHORTEST_TURN));
         (due, next)
     }
 }

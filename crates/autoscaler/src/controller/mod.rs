@@ -9,6 +9,7 @@ mod disruption;
 mod doors;
 mod drain;
 mod launch;
+mod misses;
 mod nodes;
 mod observer;
 mod pools;
@@ -24,6 +25,8 @@ use anyhow::Result;
 use async_trait::async_trait;
 use futures::{StreamExt, stream};
 use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Node;
+use kube::ResourceExt;
 use slipway_api::cluster::{Mode, NODES_READY, PODS_PLACEABLE};
 use slipway_api::condition::Finding;
 use slipway_operator::{Next, Pass, awake, run_passes, status_code};
@@ -86,6 +89,7 @@ impl Autoscaler {
             has_just_woken: grace.is_some(),
             chosen: self.disruption.chosen(),
             promises: self.provisioner.promises.clone(),
+            resting: self.provisioner.misses.resting(began),
         };
         let inventory = self.observer.inventory(world, true)?;
         let catalog = self.observer.catalog(&inventory);
@@ -131,13 +135,17 @@ impl Autoscaler {
         let inventory = self.observer.inventory(&self.world, false)?;
         let advice = tokio::task::spawn_blocking(|| crate::advise(inventory, Timestamp::now())).await?;
         self.rest_until = Instant::now() + ADVICE_PERIOD.max(Duration::from_secs_f64(advice.solve_seconds * 20.0));
-        let message = format!(
+        let mut message = format!(
             "it would launch {} node(s) and remove {}, and the cost would go from ${:.2} to ${:.2} an hour; see `slipway plan`",
             advice.launch.len(),
             advice.remove.len(),
             advice.current_cost_per_hour,
             advice.cost_per_hour,
         );
+        let is_left_closed = |node: &Node| node.name_any().starts_with(&scope.id) && nodes::is_closed(node);
+        if let Some(node) = self.world.nodes.select(is_left_closed).first() {
+            message += &format!(". Node {} is still cordoned or tainted from when it was Active", node.name_any());
+        }
         scope.report(NODES_READY, Finding { message, ..Finding::yes(&hindrance.reason) });
         let causes = advice.unschedulable.iter().map(|one| format!("{}: {}", one.workload, one.reason));
         scope.report(PODS_PLACEABLE, provision::placeability(causes, advice.unschedulable.len()));

@@ -53,6 +53,10 @@ pub fn closing(node: &Node) -> Option<Value> {
     (!is_closed).then(|| json!({"spec": {"taints": ([taints(node), &[disrupted()]].concat())}}))
 }
 
+pub fn is_closed(node: &Node) -> bool {
+    node.labels().contains_key(HELD) || closing(node).is_none()
+}
+
 pub fn disrupted() -> Taint {
     Taint { key: taint::DISRUPTED.to_owned(), effect: "NoSchedule".to_owned(), ..Taint::default() }
 }

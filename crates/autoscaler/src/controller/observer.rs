@@ -9,6 +9,7 @@ use kube::ResourceExt;
 use kube::api::DynamicObject;
 use slipway_api::condition::Finding;
 use slipway_api::karpenter::NodeClassRef;
+use slipway_api::names::annotation::DO_NOT_DISRUPT;
 use slipway_api::names::label;
 use slipway_api::quantity::{CPU, EPHEMERAL_STORAGE, MEMORY, PODS, Resources};
 use slipway_operator::{Key, describe};
@@ -49,7 +50,7 @@ impl Observer {
             storage_classes: world.storage_classes.list(),
             csi_nodes: world.csi_nodes.list(),
             namespaces: world.namespaces.list(),
-            pods: self.pods(world),
+            pods: self.pods(world, acts),
             cluster_id: acts.then(|| world.scope.id.clone()),
             ..Inventory::default()
         };
@@ -84,13 +85,18 @@ impl Observer {
         self.catalog.get_or_insert_with(|| Arc::new(Catalog::of(inventory))).clone()
     }
 
-    fn pods(&mut self, world: &World) -> Vec<Arc<PodRecord>> {
+    fn pods(&mut self, world: &World, acts: bool) -> Vec<Arc<PodRecord>> {
         let mut earlier = std::mem::take(&mut self.records);
         self.records.reserve(earlier.len());
         let record = |pod: Arc<Pod>| {
             let address = Arc::as_ptr(&pod).addr();
             let known = earlier.remove(&address).map(|(_, record)| record);
             let record = known.unwrap_or_else(|| Arc::new(self.recorder.record(&pod, 1)));
+            let is_meant = || pod.annotations().get(DO_NOT_DISRUPT).is_some_and(|value| value != "false");
+            if acts && record.protected_until.is_none() && is_meant() {
+                let note = format!("{DO_NOT_DISRUPT} is neither \"true\" nor a duration such as 1h30m, and is ignored");
+                world.scope.tenant.events.warning(&*pod, "InvalidAnnotation", &note);
+            }
             self.records.insert(address, (pod, record.clone()));
             record
         };

@@ -11,11 +11,12 @@ use slipway_operator::Next;
 use slipway_planner::{Placement, Plan, Planner, Role};
 
 use super::batch::Batch;
+use super::misses::Misses;
 use super::{World, launch, soonest};
 use crate::inventory::pod::{Place, PodRecord};
 use crate::snapshot::Snapshot;
 
-/// How soon room that another cluster has given up is noticed.
+/// How soon what no watch reports is noticed: room that another cluster has given up, or a pod that is stuck.
 const RECHECK: Duration = Duration::from_secs(5);
 /// How many unplaceable pods the Cluster's condition names.
 const MOST_NAMED: usize = 3;
@@ -28,6 +29,9 @@ pub struct Provisioner {
     pub promises: Arc<HashMap<String, String>>,
     /// The UIDs of the pods for which no node was found.
     homeless: HashSet<String>,
+    /// And of those whose node is planned, but has not been claimed.
+    unclaimed: HashSet<String>,
+    pub misses: Misses,
     batch: Batch,
     /// What the latest pass put on nodes that are there, unless it is waiting for more pods or has bought some.
     settled: Option<Vec<Placement>>,
@@ -39,7 +43,7 @@ pub struct Outlook {
     /// For each member, the pods that are to go there.
     pub expected: Vec<Vec<Arc<PodRecord>>>,
     pub promises: Arc<HashMap<String, String>>,
-    /// The UIDs of the waiting pods that have not been planned for yet.
+    /// The UIDs of the waiting pods that may yet get a node, and have none so far.
     pub undecided: HashSet<String>,
     pub waiting: usize,
     pub settled: Option<Vec<Placement>>,
@@ -77,12 +81,16 @@ impl Provisioner {
         if self.is_trial_broken {
             return Ok(Next::After(Duration::ZERO));
         }
+        self.note_misses(snapshot, &seating);
         self.promises = Arc::default();
         self.promise(seating.on_nodes.iter().map(|(pod, node)| (&**pod, snapshot.members[*node].name.as_str())));
-        self.homeless = unseated().map(|pod| pod.uid.clone()).collect();
+        let uids = |pods: &[Vec<Arc<PodRecord>>]| pods.iter().flatten().map(|pod| pod.uid.clone()).collect();
+        (self.homeless, self.unclaimed) = (uids(&seating.left_over), uids(&seating.on_launches));
         report(world, snapshot, &plan, &seating);
 
-        let next = if plan.unplaced.is_empty() { Next::OnChange } else { Next::After(RECHECK) };
+        let mut pending = waiting(snapshot).chain(snapshot.hindered.iter().map(|(pod, _)| pod));
+        let is_waited_for = pending.any(|pod| pod.family.role == Role::Workload && !snapshot.runs(pod));
+        let next = if is_waited_for || !plan.unplaced.is_empty() { Next::After(RECHECK) } else { Next::OnChange };
         if plan.launches.is_empty() {
             self.settled = Some(plan.placed);
             return Ok(next);
@@ -120,10 +128,11 @@ impl Provisioner {
                 expected[node].push(pod.clone());
             }
         }
+        let is_undecided = |pod: &&String| !self.promises.contains_key(*pod) && !self.homeless.contains(*pod);
         Outlook {
             expected,
             promises: self.promises.clone(),
-            undecided: waiting(snapshot).filter(|pod| !self.has_planned(pod)).map(|pod| pod.uid.clone()).collect(),
+            undecided: waiting(snapshot).map(|pod| &pod.uid).filter(is_undecided).cloned().collect(),
             waiting: waiting(snapshot).filter(|pod| !pod.uid.is_empty()).count(),
             settled: self.settled.clone(),
             is_trial_broken: self.is_trial_broken,
@@ -131,7 +140,18 @@ impl Provisioner {
     }
 
     fn has_planned(&self, pod: &PodRecord) -> bool {
-        self.promises.contains_key(&pod.uid) || self.homeless.contains(&pod.uid)
+        self.promises.contains_key(&pod.uid) || self.homeless.contains(&pod.uid) || self.unclaimed.contains(&pod.uid)
+    }
+
+    /// Notes each pod that needs a new node although the one that it was promised has come.
+    fn note_misses(&mut self, snapshot: &Snapshot, seating: &Seating) {
+        self.misses.keep_only(snapshot.inventory.pods.iter().filter(|pod| !pod.is_bound()).map(|pod| &pod.uid));
+        for pod in seating.on_launches.iter().flatten().filter(|pod| !pod.is_bound()) {
+            let promised = self.promises.get(&pod.uid).and_then(|name| snapshot.member(name));
+            if promised.is_some_and(|node| snapshot.members[node].node.is_some()) {
+                self.misses.note(&pod.uid, Instant::now());
+            }
+        }
     }
 
     async fn plan(&self, snapshot: &Snapshot) -> Result<Plan> {

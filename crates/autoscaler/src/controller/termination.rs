@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::api::ListParams;
 use kube::{Api, ResourceExt};
@@ -32,7 +31,7 @@ pub async fn terminate(
 ) -> Result<Next> {
     if let Some(machine) = world.scope.machine(&member.name) {
         if let Some(node) = member.node.as_deref().filter(|_| machine.metadata.deletion_timestamp.is_none()) {
-            let drain = Drain { world, snapshot, outlook, member, deadline: deadline(claim) };
+            let drain = Drain { world, snapshot, outlook, member, deadline: member.deadline() };
             if !vacate(&drain, claim, node).await? {
                 return Ok(Next::After(RETRY));
             }
@@ -94,14 +93,4 @@ async fn vacate(drain: &Drain<'_>, claim: &NodeClaim, node: &Node) -> Result<boo
             .for_each(|finding| condition::set(&mut status.conditions, kind, finding, claim.metadata.generation, now));
     }
     world.claims.set_status(claim, status).await.map(|_| is_vacant)
-}
-
-fn deadline(claim: &NodeClaim) -> Option<Timestamp> {
-    claim
-        .metadata
-        .deletion_timestamp
-        .as_ref()?
-        .0
-        .checked_add(claim.spec.node.termination_grace_period.as_ref()?.length()?)
-        .ok()
 }

@@ -19,9 +19,10 @@ use slipway_api::condition::Finding;
 use slipway_api::karpenter::NodeClassRef;
 use slipway_api::quantity::Resources;
 use slipway_api::{NodeClaim, NodePool};
+use slipway_planner::Demand;
 use slipway_provider::{Offering, OfferingKey};
 
-use self::pod::{PodRecord, Recorder};
+use self::pod::{Family, Place, PodRecord, Recorder};
 
 #[derive(Default)]
 pub struct Inventory {
@@ -94,9 +95,18 @@ impl Inventory {
 
     /// Pods that do not exist yet. The template has the namespace and the name of their workload.
     pub fn add_replicas(&mut self, template: &Pod, count: usize) {
-        if count > 0 {
-            self.pods.push(Arc::new(self.recorder.record(template, count)));
+        if count == 0 {
+            return;
         }
+        let mut record = self.recorder.record(template, count);
+        // Such replicas can go nowhere else, and may be too many for their node.
+        if let Place::Bound(node) = record.place.clone() {
+            record.place = Place::Queued;
+            let mut demand = Demand::clone(&record.family.demand);
+            demand.node_terms = vec![vec![selectors::is_in(selectors::NODE_NAME, [node])]];
+            record.family = Arc::new(Family { demand: Arc::new(demand), ..Family::clone(&record.family) });
+        }
+        self.pods.push(Arc::new(record));
     }
 
     /// Whether a provider of ours has this kind of node class.

@@ -13,6 +13,7 @@ use slipway_planner::{Demand, Role};
 
 use super::demand;
 
+#[derive(Clone)]
 pub struct PodRecord {
     pub name: String,
     pub uid: String,
@@ -29,7 +30,7 @@ pub struct PodRecord {
     pub volumes: Box<[VolumeUse]>,
 }
 
-#[derive(PartialEq, Eq, Hash)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Family {
     /// As `namespace/name`.
     pub workload: String,
@@ -43,7 +44,7 @@ pub struct Family {
     pub claims_devices: bool,
 }
 
-#[derive(PartialEq)]
+#[derive(Clone, PartialEq)]
 pub enum Place {
     Bound(String),
     /// Room is being kept for it on this node.
@@ -55,6 +56,7 @@ pub enum Place {
     Gated,
 }
 
+#[derive(Clone)]
 pub enum VolumeUse {
     Claim(String),
     /// A claim that is made for the pod, of this class or else the default one.

@@ -51,6 +51,15 @@ fn combine(mut into: Resources, other: Resources, merge: fn(i64, i64) -> i64) ->
     into
 }
 
+/// Makes each amount at least the other's.
+pub fn raise(amounts: &mut Resources, other: &Resources) {
+    for (name, amount) in other {
+        if amounts.get(name).copied().unwrap_or(0) < *amount {
+            amounts.insert(name.clone(), *amount);
+        }
+    }
+}
+
 pub fn is_sidecar(container: &Container) -> bool {
     container.restart_policy.as_deref() == Some("Always")
 }

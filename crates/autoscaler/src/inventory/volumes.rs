@@ -1,6 +1,6 @@
 //! Where a pod's volumes let it run, and which nodes have volumes that would go with them.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
@@ -51,6 +51,10 @@ pub struct Storage<'a> {
     volumes: BTreeMap<&'a str, &'a PersistentVolume>,
     inventory: &'a Inventory,
     limited: &'a Resources,
+    /// By namespace and name, the claims that some pod has, or is to have.
+    in_use: HashSet<(String, String)>,
+    /// By StorageClass that makes none, how many of its free volumes are to be claimed.
+    spoken_for: HashMap<&'a str, usize>,
 }
 
 #[derive(Default)]
@@ -69,7 +73,63 @@ impl<'a> Storage<'a> {
             ))
         });
         let volumes = inventory.volumes.iter().filter_map(|volume| Some((volume.metadata.name.as_deref()?, &**volume)));
-        Self { claims: claims.collect(), volumes: volumes.collect(), inventory, limited }
+        let running = inventory.pods.iter().filter(|pod| pod.is_bound() && pod.ends.is_none());
+        let in_use = running.flat_map(|pod| pod.volumes.iter().map(|used| claim_key(pod, used))).collect();
+        Self {
+            claims: claims.collect(),
+            volumes: volumes.collect(),
+            inventory,
+            limited,
+            in_use,
+            spoken_for: HashMap::new(),
+        }
+    }
+
+    /// Takes volumes for pending pods. If there are too few, it says how many pods get theirs, and what stops the rest.
+    pub fn shortage(&mut self, pod: &PodRecord) -> Option<(usize, String)> {
+        let shortages = pod.volumes.iter().filter_map(|used| self.take(pod, used));
+        shortages.min().filter(|(served, _)| *served < pod.count)
+    }
+
+    fn take(&mut self, pod: &PodRecord, used: &VolumeUse) -> Option<(usize, String)> {
+        let (namespace, name) = claim_key(pod, used);
+        let claim = self.claims.get(&(namespace.as_str(), name.as_str())).copied();
+        if claim.is_some_and(|claim| claim.metadata.deletion_timestamp.is_some()) {
+            return Some((0, format!("its PersistentVolumeClaim {name} is being deleted")));
+        }
+        let (spec, is_first) =
+            (claim.and_then(|claim| claim.spec.as_ref()), self.in_use.insert((namespace, name.clone())));
+        if spec.is_some_and(|spec| spec.access_modes.iter().flatten().any(|mode| mode == "ReadWriteOncePod")) {
+            return Some((is_first.into(), format!("its claim {name} is ReadWriteOncePod, and another pod has it")));
+        }
+        let (class, wanted) = match (spec, used) {
+            (Some(spec), _) if is_first && spec.volume_name.is_none() => (&spec.storage_class_name, 1),
+            (None, VolumeUse::Ephemeral { class, .. }) => (class, pod.count),
+            _ => return None,
+        };
+        let class = self.class_named(class.as_deref()).filter(|class| class.provisioner == NO_PROVISIONER)?;
+        let (free, class_name) = (self.free_volumes(class).count(), class.metadata.name.as_deref()?);
+        let spoken_for = self.spoken_for.entry(class_name).or_default();
+        let served = wanted.min(free - *spoken_for);
+        *spoken_for += served;
+        (served < wanted).then(|| (served, format!("StorageClass {class_name} has no free volume left for it")))
+    }
+
+    /// With no name, the default one.
+    fn class_named(&self, name: Option<&str>) -> Option<&'a StorageClass> {
+        self.inventory.storage_classes.iter().map(AsRef::as_ref).find(|class: &&StorageClass| match name {
+            Some(name) => class.metadata.name.as_deref() == Some(name),
+            None => {
+                class.annotations().get("storageclass.kubernetes.io/is-default-class").is_some_and(|is| is == "true")
+            }
+        })
+    }
+
+    fn free_volumes(&self, class: &StorageClass) -> impl Iterator<Item = &'a PersistentVolume> {
+        self.volumes.values().copied().filter(|volume| {
+            let spec = volume.spec.as_ref();
+            spec.is_some_and(|spec| spec.claim_ref.is_none() && spec.storage_class_name == class.metadata.name)
+        })
     }
 
     /// The pod's demand with its volumes, or why no node would help it.
@@ -106,13 +166,7 @@ impl<'a> Storage<'a> {
 
     /// Among files, a claim that is not bound yet is taken to get its volume.
     fn mount_to_be(&self, claim: &str, class_name: Option<&str>) -> Result<Mount, String> {
-        let is_named = |class: &&StorageClass| match class_name {
-            Some(name) => class.metadata.name.as_deref() == Some(name),
-            None => {
-                class.annotations().get("storageclass.kubernetes.io/is-default-class").is_some_and(|is| is == "true")
-            }
-        };
-        let class = self.inventory.storage_classes.iter().map(AsRef::as_ref).find(is_named);
+        let class = self.class_named(class_name);
         let waits_for_pod =
             class.is_some_and(|class| class.volume_binding_mode.as_deref() == Some("WaitForFirstConsumer"));
         if self.inventory.cluster_id.is_some() && !waits_for_pod {
@@ -120,13 +174,7 @@ impl<'a> Storage<'a> {
         }
         let Some(class) = class else { return Ok(Mount::default()) };
         if class.provisioner == NO_PROVISIONER {
-            let is_free = |volume: &&&PersistentVolume| {
-                volume
-                    .spec
-                    .as_ref()
-                    .is_some_and(|spec| spec.claim_ref.is_none() && spec.storage_class_name == class.metadata.name)
-            };
-            let free: Vec<Terms> = self.volumes.values().filter(is_free).map(|volume| mount_of(volume).terms).collect();
+            let free: Vec<Terms> = self.free_volumes(class).map(|volume| mount_of(volume).terms).collect();
             if free.is_empty() {
                 return Err(format!("StorageClass {} has no free volume for its claim {claim}", class.name_any()));
             }
@@ -173,6 +221,13 @@ impl<'a> Storage<'a> {
             volume.spec.as_ref().filter(|spec| spec.host_path.is_some() && spec.node_affinity.is_none()).map(|_| *name)
         })
     }
+}
+
+fn claim_key(
+    pod: &PodRecord,
+    (VolumeUse::Claim(claim) | VolumeUse::Ephemeral { claim, .. }): &VolumeUse,
+) -> (String, String) {
+    (pod.family.demand.namespace.clone(), claim.clone())
 }
 
 fn mount_of(volume: &PersistentVolume) -> Mount {

@@ -3,6 +3,7 @@
 use kube::ResourceExt;
 use slipway_api::condition::{self, Finding};
 use slipway_api::karpenter::{DRIFTED, HASH_VERSION, NODE_POOL_HASH, NODE_POOL_HASH_VERSION};
+use slipway_planner::HostPort;
 
 use super::Snapshot;
 use crate::catalog::CLASS_HASH;
@@ -69,14 +70,22 @@ impl Snapshot {
                 .map(|(group, count)| (problem.groups[*group].demand.requests.get(name), *count));
             each.fold(0, |sum, (wanted, count)| sum.saturating_add(wanted.unwrap_or(&0).saturating_mul(count as i64)))
         };
-        let is_short =
-            |name: &String| requested(name) > problem.nodes[node].shape.allocatable.get(name).copied().unwrap_or(0);
-        let mut missing = problem
-            .daemons
-            .iter()
-            .filter(|group| !is_static && member.missing_daemons.contains(&self.cohorts[**group].workload));
-        let squeezed = missing.find(|group| {
-            problem.groups[**group].demand.requests.iter().any(|(name, wanted)| *wanted > 0 && is_short(name))
+        // No other node would help with a resource that no shape has.
+        let is_short = |name: &String| {
+            self.catalog.largest.contains_key(name)
+                && requested(name) > problem.nodes[node].shape.allocatable.get(name).copied().unwrap_or(0)
+        };
+        let is_taken = |port: &HostPort| {
+            let mut others = problem.movable_on(node).flat_map(|(group, _)| &problem.groups[group].demand.host_ports);
+            others.any(|other| {
+                (&other.protocol, other.number) == (&port.protocol, port.number)
+                    && other.address.as_ref().zip(port.address.as_ref()).is_none_or(|(theirs, own)| theirs == own)
+            })
+        };
+        let squeezed = member.missing_daemons.iter().filter(|_| !is_static).find(|group| {
+            let demand = &problem.groups[**group].demand;
+            demand.requests.iter().any(|(name, wanted)| *wanted > 0 && is_short(name))
+                || demand.host_ports.iter().any(is_taken)
         })?;
         Some(drifted(NO_ROOM_FOR_DAEMON, format!("it has no room for DaemonSet {}", self.cohorts[*squeezed].workload)))
     }

@@ -3,16 +3,14 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use k8s_openapi::api::policy::v1::PodDisruptionBudget;
-use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::ResourceExt;
 use slipway_api::karpenter::{ConsolidationPolicy, DisruptionReason};
 use slipway_api::names::annotation::DO_NOT_DISRUPT;
-use slipway_planner::{Candidate, Demand, NodeState, Problem, Requirement, Role};
+use slipway_planner::{Candidate, NodeState, Problem, Role};
 
 use super::Snapshot;
+use super::guards::Guards;
 use crate::inventory::pod::PodRecord;
-use crate::inventory::selectors::label_requirements;
 
 /// Moving pods must save this much of what their nodes cost. Without it, nodes would be swapped for a trifle.
 pub const LEAST_SAVING: f64 = 0.03;
@@ -21,28 +19,14 @@ const BALANCE: f64 = 0.5;
 
 pub struct Leeway<'a> {
     snapshot: &'a Snapshot,
-    /// By namespace.
-    guards: HashMap<&'a str, Vec<Guard<'a>>>,
+    guards: Guards<'a>,
     /// By address: why a running pod could not be planned anew.
     hindered: HashMap<usize, &'a str>,
 }
 
-struct Guard<'a> {
-    budget: &'a PodDisruptionBudget,
-    selector: Vec<Requirement>,
-    allows_one: bool,
-}
-
 impl<'a> Leeway<'a> {
     pub fn new(snapshot: &'a Snapshot) -> Self {
-        let mut guards = HashMap::<&str, Vec<Guard>>::new();
-        for budget in &snapshot.inventory.budgets {
-            let namespace = budget.metadata.namespace.as_deref().unwrap_or("default");
-            let selector = label_requirements(budget.spec.as_ref().and_then(|spec| spec.selector.as_ref()));
-            let mut guard = Guard { budget, selector, allows_one: false };
-            guard.allows_one = guard.allowed(namespace, snapshot) > 0;
-            guards.entry(namespace).or_default().push(guard);
-        }
+        let guards = Guards::new(&snapshot.inventory);
         let hindered = snapshot.hindered.iter().map(|(pod, cause)| (Arc::as_ptr(pod).addr(), cause.as_str())).collect();
         Self { snapshot, guards, hindered }
     }
@@ -102,43 +86,26 @@ impl<'a> Leeway<'a> {
         if pod.is_protected(self.snapshot.now) {
             return Some(format!("pod {} has the annotation {DO_NOT_DISRUPT}", pod.key()));
         }
-        let demand = &pod.family.demand;
-        let guards = self.guards.get(demand.namespace.as_str()).filter(|_| pod.family.role != Role::Fixture)?;
-        match guards.iter().filter(|guard| guard.selects(demand)).collect::<Vec<_>>()[..] {
-            [] => None,
-            [guard] if guard.allows_one || (!pod.is_ready && guard.lets_unready_go()) => None,
-            [guard] => Some(format!(
-                "PodDisruptionBudget {}/{} allows no eviction of pod {}",
-                demand.namespace,
-                guard.budget.name_any(),
-                pod.name
-            )),
-            _ => Some(format!("pod {} has several PodDisruptionBudgets, and so cannot be evicted", pod.key())),
-        }
+        self.guards.objection(pod).filter(|_| pod.family.role != Role::Fixture)
     }
 
     /// How many more nodes each pool lets go for a reason. Those that are leaving, or not Ready, use it up.
-    /// `problem` is the snapshot's, or one that has come of it by plans.
-    pub fn budgets(&self, problem: &Problem, reason: DisruptionReason) -> Vec<usize> {
-        self.balances(problem, reason).into_iter().map(|balance| usize::try_from(balance).unwrap_or(0)).collect()
+    pub fn budgets(&self, reason: DisruptionReason) -> Vec<usize> {
+        self.balances(reason).into_iter().map(|balance| usize::try_from(balance).unwrap_or(0)).collect()
     }
 
     /// The same, and negative where more nodes are out than is allowed.
-    pub fn balances(&self, problem: &Problem, reason: DisruptionReason) -> Vec<i64> {
+    pub fn balances(&self, reason: DisruptionReason) -> Vec<i64> {
         let Snapshot { inventory, members, now, .. } = self.snapshot;
         let mut counts = vec![(0, 0); inventory.pools.len()];
-        for (node, pool) in (0..problem.nodes.len()).filter_map(|node| Some((node, self.pool_of(problem, node)?))) {
-            let is_out =
-                members.get(node).is_some_and(|member| member.is_leaving() || member.unready_since().is_some());
-            let is_there = problem.nodes[node].state != NodeState::Gone
-                || members.get(node).is_some_and(|member| member.is_leaving());
-            counts[pool] = (counts[pool].0 + usize::from(is_there), counts[pool].1 + usize::from(is_there && is_out));
+        for (member, pool) in members.iter().filter_map(|member| Some((member, member.pool?))) {
+            let is_out = member.is_leaving() || member.unready_since().is_some();
+            counts[pool] = (counts[pool].0 + 1, counts[pool].1 + i64::from(is_out));
         }
-        let allowed =
-            inventory.pools.iter().zip(counts).map(|(pool, (all, out))| {
-                pool.spec.disruption.allowance(reason, all, *now).min(all) as i64 - out as i64
-            });
-        allowed.collect()
+        let allowed = inventory.pools.iter().zip(counts);
+        allowed
+            .map(|(pool, (all, out))| pool.spec.disruption.allowance(reason, all, *now).min(all) as i64 - out)
+            .collect()
     }
 
     pub fn candidates(&self, problem: &Problem, nodes: impl Iterator<Item = usize>) -> Vec<Candidate> {
@@ -164,40 +131,5 @@ impl<'a> Leeway<'a> {
     /// The pools' limits come first, in the pools' order.
     pub fn pool_of(&self, problem: &Problem, node: usize) -> Option<usize> {
         problem.nodes[node].shape.limits.iter().copied().find(|limit| *limit < self.snapshot.inventory.pools.len())
-    }
-}
-
-impl Guard<'_> {
-    fn selects(&self, demand: &Demand) -> bool {
-        self.selector.iter().all(|requirement| requirement.is_met_by(&demand.labels))
-    }
-
-    fn lets_unready_go(&self) -> bool {
-        self.budget.spec.as_ref().and_then(|spec| spec.unhealthy_pod_eviction_policy.as_deref()) == Some("AlwaysAllow")
-    }
-
-    /// A budget from a file may have no status. Its pods are then taken to be healthy.
-    fn allowed(&self, namespace: &str, snapshot: &Snapshot) -> i64 {
-        if let Some(status) = &self.budget.status {
-            return status.disruptions_allowed.into();
-        }
-        let own = snapshot
-            .inventory
-            .pods
-            .iter()
-            .filter(|pod| pod.family.demand.namespace == namespace && self.selects(&pod.family.demand));
-        let pods = own.map(|pod| pod.count as u64).sum::<u64>();
-        let amount = |amount: &IntOrString| match amount {
-            IntOrString::Int(count) => i64::from(*count),
-            IntOrString::String(share) => share
-                .trim_end_matches('%')
-                .parse()
-                .map_or(0, |percent: u64| pods.saturating_mul(percent).div_ceil(100) as i64),
-        };
-        let spec = self.budget.spec.clone().unwrap_or_default();
-        spec.max_unavailable
-            .as_ref()
-            .map(amount)
-            .unwrap_or_else(|| pods as i64 - spec.min_available.as_ref().map_or(0, amount))
     }
 }

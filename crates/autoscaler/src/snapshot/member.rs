@@ -37,8 +37,8 @@ pub struct Member {
     /// It has been chosen for removal, which may still be called off.
     pub is_chosen: bool,
     pub is_priced: bool,
-    /// The DaemonSets whose pod it should have, and has not.
-    pub missing_daemons: Vec<String>,
+    /// The groups of the DaemonSets whose pod it should have, and has not.
+    pub missing_daemons: Vec<usize>,
     /// A bound volume whose data would be lost with it.
     pub volume: Option<String>,
 }
@@ -79,6 +79,19 @@ impl Member {
         metadata.filter_map(|meta| Some(meta.deletion_timestamp.as_ref()?.0)).min()
     }
 
+    /// When a node whose claim has been deleted goes, whatever its pods.
+    pub fn deadline(&self) -> Option<Timestamp> {
+        let claim = self.claim.as_ref()?;
+        let grace = claim.spec.node.termination_grace_period.as_ref()?.length()?;
+        claim.metadata.deletion_timestamp.as_ref()?.0.checked_add(grace).ok()
+    }
+
+    /// As its claim has it, which is a moment behind its Node.
+    pub fn started_at(&self) -> Option<Timestamp> {
+        let started = condition::find(self.claim.as_ref()?.conditions(), INITIALIZED)?;
+        (started.status == "True").then_some(started.last_transition_time.0)
+    }
+
     pub fn is_leaving(&self) -> bool {
         self.is_chosen || self.deleted_at().is_some()
     }
@@ -104,10 +117,8 @@ impl Member {
 
     /// Whether it can stand in for another: it has started, and its daemons are Ready or have had their time.
     pub fn is_in_service(&self, now: Timestamp) -> bool {
-        let started = self.claim.as_ref().and_then(|claim| condition::find(claim.conditions(), INITIALIZED));
-        let is_young = started.is_some_and(|started| {
-            started.status != "True" || now < started.last_transition_time.0 + PATIENCE_FOR_DAEMONS
-        });
+        let is_young =
+            self.claim.is_some() && self.started_at().is_none_or(|started| started > now - PATIENCE_FOR_DAEMONS);
         let has_daemons = self.missing_daemons.is_empty()
             && self.pods.iter().all(|pod| pod.is_ready || pod.family.daemon_set.is_none());
         !self.is_booting() && self.unready_since().is_none() && (has_daemons || !is_young)

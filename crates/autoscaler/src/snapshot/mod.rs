@@ -1,6 +1,8 @@
 //! The cluster at one moment, as a problem for the planner, with what its indices stand for. No I/O and no clock.
 
+mod daemons;
 pub mod drift;
+mod guards;
 pub mod leeway;
 pub mod member;
 mod replicas;
@@ -8,9 +10,8 @@ mod wording;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
-use std::time::Duration;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
 use slipway_api::names::label;
 use slipway_api::quantity;
@@ -19,12 +20,17 @@ use slipway_planner::{self as planner, Demand, Group, Labels, NodeState, Problem
 pub use self::member::Member;
 pub use self::wording::limit_message;
 use crate::catalog::Catalog;
+use crate::inventory::Inventory;
 use crate::inventory::pod::{Family, Place, PodRecord};
 use crate::inventory::volumes::{self, Storage};
-use crate::inventory::{Inventory, demand};
 
-/// A deleted pod that will be gone within this time is not worth buying a node to get round.
-const NEARLY_GONE: Duration = Duration::from_secs(60);
+/// A deleted pod that is due to be gone within this time is not worth buying a node to get round. One that is overdue
+/// by more is stuck.
+const NEARLY_GONE: SignedDuration = SignedDuration::from_secs(60);
+/// A pod that must not be disrupted gets its next node only this long before its own goes regardless.
+const TIME_TO_BOOT: SignedDuration = SignedDuration::from_mins(10);
+const TURNED_AWAY: &str = "the nodes that were bought for it did not take it, so more are bought only slowly; \
+                           compare them with their NodePool, for a taint or a label that something else sets";
 
 /// What the controller knows beyond the objects.
 #[derive(Default)]
@@ -36,6 +42,8 @@ pub struct Moment {
     pub chosen: BTreeSet<String>,
     /// By UID, the pods for which a node has been planned, and its name.
     pub promises: Arc<HashMap<String, String>>,
+    /// The UIDs of the pods for which too many nodes have been bought in vain.
+    pub resting: HashSet<String>,
 }
 
 pub struct Snapshot {
@@ -49,6 +57,8 @@ pub struct Snapshot {
     pub cohorts: Vec<Cohort>,
     /// Pods that no node would help, and why.
     pub hindered: Vec<(Arc<PodRecord>, String)>,
+    /// A sentence for each DaemonSet that no shape could hold.
+    pub oversized_daemons: Vec<String>,
 }
 
 pub struct Cohort {
@@ -75,13 +85,13 @@ impl Snapshot {
         let (cohorts, hindered, by_family, by_demand) = Default::default();
         let mut sorter = Sorter { problem, members, cohorts, hindered, by_family, by_demand, storage };
         inventory.pods.iter().for_each(|pod| sorter.add(pod, &inventory, moment));
-        sorter.add_daemons(&inventory);
+        let oversized_daemons = sorter.add_daemons(&inventory, &catalog);
         sorter.find_volumes();
 
         let Sorter { mut problem, members, cohorts, hindered, .. } = sorter;
         problem.namespaces = namespaces(&inventory, &problem);
         problem.limits = limits(&inventory, &problem);
-        Self { inventory, catalog, now: moment.now, problem, members, cohorts, hindered }
+        Self { inventory, catalog, now: moment.now, problem, members, cohorts, hindered, oversized_daemons }
     }
 
     pub fn member(&self, name: &str) -> Option<usize> {
@@ -136,18 +146,22 @@ impl Sorter<'_> {
                 Place::Bound(_) => !is_live,
                 Place::Gated => false,
             };
-            if is_due && role != Role::Fixture && pod.ends.is_none() {
-                self.add_waiting(pod);
+            if moment.resting.contains(&pod.uid) {
+                self.hindered.push((pod.clone(), TURNED_AWAY.to_owned()));
+            } else if is_due && role != Role::Fixture && pod.ends.is_none() {
+                self.add_pending(pod);
             }
             return;
         };
         self.members[home].pods.extend(pod.is_bound().then(|| pod.clone()));
         let member = &self.members[home];
         if member.is_leaving() {
-            if role != Role::Fixture && pod.ends.is_none() && (member.is_chosen || pod.family.comes_back) {
+            let stays = pod.is_protected(moment.now)
+                && member.deadline().is_none_or(|end| end.duration_since(moment.now) > TIME_TO_BOOT);
+            if role != Role::Fixture && pod.ends.is_none() && (member.is_chosen || (pod.family.comes_back && !stays)) {
                 self.add_waiting(pod);
             }
-        } else if pod.ends.is_none_or(|ends| ends > moment.now + NEARLY_GONE) {
+        } else if pod.ends.is_none_or(|ends| ends.duration_since(moment.now).abs() > NEARLY_GONE) {
             let role = if pod.ends.is_some() { Role::Fixture } else { role };
             let group = self.group(pod, role).unwrap_or_else(|cause| {
                 self.hindered.push((pod.clone(), cause));
@@ -158,6 +172,16 @@ impl Sorter<'_> {
                 Some((_, count)) => *count += pod.count,
                 None => self.problem.nodes[home].pods.push((group, pod.count)),
             }
+        }
+    }
+
+    /// Of a template's replicas, there may be volumes for only some.
+    fn add_pending(&mut self, pod: &Arc<PodRecord>) {
+        let Some((served, cause)) = self.storage.shortage(pod) else { return self.add_waiting(pod) };
+        let part = |count: usize| Arc::new(PodRecord { count, ..PodRecord::clone(pod) });
+        self.hindered.push((part(pod.count - served), cause));
+        if served > 0 {
+            self.add_waiting(&part(served));
         }
     }
 
@@ -194,32 +218,6 @@ impl Sorter<'_> {
         self.problem.groups.push(Group { demand, role, pending: 0 });
         self.cohorts.push(Cohort { workload, waiting: Vec::new() });
         self.cohorts.len() - 1
-    }
-
-    /// Room is kept for the daemons that a node does not have yet.
-    fn add_daemons(&mut self, inventory: &Inventory) {
-        for set in inventory.daemon_sets.iter().filter(|set| set.metadata.deletion_timestamp.is_none()) {
-            let Some(template) = set.spec.as_ref().map(|spec| &spec.template) else { continue };
-            let labels = template.metadata.as_ref().and_then(|meta| meta.labels.clone()).unwrap_or_default();
-            let (namespace, name) = (set.metadata.namespace.as_deref().unwrap_or("default"), set.name_any());
-            let demand = Arc::new(demand::of(&template.spec.clone().unwrap_or_default(), namespace, &labels));
-            let group = self.new_group(format!("{namespace}/{name}"), demand.clone(), Role::Fixture);
-            self.problem.daemons.push(group);
-            let is_own = |pod: &Arc<PodRecord>| {
-                pod.family.daemon_set.as_ref() == Some(&name)
-                    && pod.family.demand.namespace == namespace
-                    && pod.ends.is_none()
-            };
-            for (member, node) in self.members.iter_mut().zip(&mut self.problem.nodes) {
-                if node.state != NodeState::Gone
-                    && demand.is_allowed_on(&node.shape.labels, &node.shape.taints)
-                    && !member.pods.iter().any(is_own)
-                {
-                    node.pods.push((group, 1));
-                    member.missing_daemons.push(self.cohorts[group].workload.clone());
-                }
-            }
-        }
     }
 
     fn find_volumes(&mut self) {

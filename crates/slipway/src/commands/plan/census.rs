@@ -15,6 +15,7 @@ use super::workload::{Identity, Workload};
 use crate::BadInput;
 
 pub const MAX_PODS: u64 = 2_000_000;
+const TEMPLATE_HASH: &str = "pod-template-hash";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Kind {
@@ -66,7 +67,7 @@ impl Census {
     pub fn add_pod(&mut self, pod: &Pod) -> Result<()> {
         let owner = controller(&pod.metadata);
         let deployment = owner.as_ref().filter(|owner| owner.kind == Kind::ReplicaSet).and_then(|owner| {
-            let path = owner.path.strip_suffix(pod.labels().get("pod-template-hash")?.as_str())?.strip_suffix('-')?;
+            let path = owner.path.strip_suffix(pod.labels().get(TEMPLATE_HASH)?.as_str())?.strip_suffix('-')?;
             Some(Id { kind: Kind::Deployment, path: path.into() })
         });
         let phase = pod.status.as_ref().and_then(|status| status.phase.as_deref());
@@ -119,15 +120,25 @@ impl Census {
         let (staying, missing) = self.settle();
         let total = staying.len() as u64 + missing.values().map(|(_, count)| u64::from(*count)).sum::<u64>();
         check_total(total).map_err(BadInput)?;
+        let mut running =
+            Vec::from_iter(self.pods.values().filter(|pod| pod.is_active && staying.contains(&pod.position)));
+        running.sort_by_key(|pod| pod.position);
+        let revisions: HashMap<&Id, &str> = running.into_iter().filter_map(PodRecord::revision).collect();
 
         for (position, pod) in self.spool.replay()?.enumerate() {
-            let pod = pod?;
+            let mut pod = pod?;
             if staying.contains(&position) {
                 take(pod, None);
                 continue;
             }
             let Some((id, count)) = missing.get(&position) else { continue };
             let record = &self.workloads[id];
+            if id.kind == Kind::Deployment {
+                // Its ReplicaSet would add this, and `matchLabelKeys` usually names it.
+                let revision =
+                    revisions.get(id).map_or_else(|| format!("planned-{position}"), |hash| (*hash).to_owned());
+                pod.labels_mut().insert(TEMPLATE_HASH.to_owned(), revision);
+            }
             let Some(identity) = record.identity.as_ref().filter(|identity| !identity.claims.is_empty()) else {
                 take(pod, Some(*count));
                 continue;
@@ -194,6 +205,14 @@ impl Census {
         self.spool.push(pod)?;
         self.spooled += 1;
         Ok(self.spooled - 1)
+    }
+}
+
+impl PodRecord {
+    /// Its Deployment, and the hash of the template that it was made from.
+    fn revision(&self) -> Option<(&Id, &str)> {
+        let deployment = self.deployment.as_ref()?;
+        Some((deployment, self.owner.as_ref()?.path.get(deployment.path.len() + 1..)?))
     }
 }
 

@@ -12,8 +12,9 @@ use k8s_openapi::api::storage::v1::{CSINode, StorageClass};
 use kube::ResourceExt;
 use kube::api::ApiResource;
 use serde::de::DeserializeOwned;
-use serde_json::Value;
+use serde_json::{Value, json};
 use slipway_api::karpenter::NodeClassRef;
+use slipway_api::names::label;
 use slipway_api::{LocalNodeClass, NodeClaim, NodePool};
 use slipway_autoscaler::Inventory;
 use slipway_catalog::ClassSettings;
@@ -171,6 +172,11 @@ impl Inputs {
         if let Some(status) = manifest.object.get_mut("status").and_then(|status| status.as_object_mut()) {
             status.remove("images");
         }
+        // As a dry run of `kubectl create` writes it, it would forbid every eviction.
+        let unfilled = json!({"currentHealthy": 0, "desiredHealthy": 0, "disruptionsAllowed": 0, "expectedPods": 0});
+        if let Some(status) = manifest.object.get_mut("status").filter(|status| **status == unfilled) {
+            status.take();
+        }
         let is_namespaced = kinds::is_namespaced(manifest.kind());
         let metadata = &mut manifest.object["metadata"];
         metadata["name"] = name.as_str().into();
@@ -220,7 +226,7 @@ impl Inputs {
             }
         }
         inventory.daemon_sets = daemon_sets.into_values().collect();
-        inventory.nodes = nodes.into_values().collect();
+        inventory.nodes = nodes.into_values().map(with_capacity_type).collect();
         inventory.claims = self.claims.into_values().collect();
         inventory.pools = self.pools.into_values().collect();
         inventory.budgets = self.budgets.into_values().collect();
@@ -231,6 +237,14 @@ impl Inputs {
         inventory.namespaces = self.namespaces.into_values().collect();
         Ok((inventory, self.classes, remarks))
     }
+}
+
+/// A spot node of an EKS node group would otherwise be priced as on-demand.
+fn with_capacity_type(mut node: Arc<Node>) -> Arc<Node> {
+    if node.labels().get("eks.amazonaws.com/capacityType").is_some_and(|kind| kind == "SPOT") {
+        Arc::make_mut(&mut node).labels_mut().entry(label::CAPACITY_TYPE.to_owned()).or_insert("spot".to_owned());
+    }
+    node
 }
 
 fn path_of(pod: &Pod) -> String {
@@ -246,7 +260,7 @@ impl Arrival<'_> {
     fn read<T: DeserializeOwned>(&mut self, check: impl FnOnce(&T) -> Checked) -> Result<T, BadManifest> {
         let object = self.manifest.parse(&mut |field| {
             // A misspelt `resources` would plan for pods that need nothing.
-            if !self.is_live && !field.starts_with("status") {
+            if !self.is_live && !field.starts_with("status") && !["apiVersion", "kind"].contains(&&*field) {
                 let object = format_args!("{} {}", self.manifest.kind(), self.key);
                 self.remarks.note_on(object, format!("{field} is no known field, and is ignored"));
             }

@@ -1,8 +1,10 @@
 //! What can be bought: the offerings of each node class, from a cluster's providers or from a catalogue.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use anyhow::{Result, ensure};
+use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
 use serde_json::Value;
 use slipway_api::NodePool;
@@ -18,7 +20,9 @@ use super::remarks::Remarks;
 use super::site::Site;
 use crate::BadInput;
 
-const DEFAULT: &str = "default";
+const ASSUMED_POOL: &str = "assumed";
+const ASSUMED: [(&str, &str); 3] = [(label::CAPACITY_TYPE, "on-demand"), (label::ARCH, "amd64"), (label::OS, "linux")];
+const CONTROL_PLANE: &str = "node-role.kubernetes.io/control-plane";
 /// The offerings of each take a few megabytes with a large catalogue.
 const MOST_CLASSES: usize = 100;
 
@@ -33,8 +37,11 @@ impl Supply<'_> {
     /// Gives the inventory its classes and limits, and a pool if it has none.
     pub fn stock(&self, inventory: &mut Inventory, remarks: &mut Remarks) -> Result<()> {
         if inventory.pools.is_empty() {
-            remarks
-                .note("there is no NodePool among the inputs, so one of on-demand amd64 Linux nodes is assumed".into());
+            let note = "there is no NodePool among the inputs, so one of on-demand amd64 Linux nodes is assumed";
+            remarks.note(match adopt(&mut inventory.nodes) {
+                0 => note.to_owned(),
+                count => format!("{note}, which manages {count} of today's nodes"),
+            });
             inventory.pools.push(self.default_pool().into());
         }
         let of_pools = inventory.pools.iter().map(|pool| &pool.spec.template.spec.node_class_ref);
@@ -63,11 +70,10 @@ impl Supply<'_> {
         spec.template.spec.node_class_ref = of_site.cloned().unwrap_or_else(|| NodeClassRef {
             group: EC2_GROUP.to_owned(),
             kind: EC2_CLASS.to_owned(),
-            name: DEFAULT.to_owned(),
+            name: "default".to_owned(),
         });
-        let required = [(label::CAPACITY_TYPE, "on-demand"), (label::ARCH, "amd64"), (label::OS, "linux")];
-        spec.template.spec.requirements = required.map(|(key, value)| Requirement::is(key, value)).into();
-        NodePool::new(DEFAULT, spec)
+        spec.template.spec.requirements = ASSUMED.map(|(key, value)| Requirement::is(key, value)).into();
+        NodePool::new(ASSUMED_POOL, spec)
     }
 
     fn class(&self, reference: &NodeClassRef) -> Result<Class, Finding> {
@@ -96,4 +102,19 @@ impl Supply<'_> {
             ));
         }
     }
+}
+
+/// Gives the assumed pool the workers that it could have bought, so that a cluster without Karpenter sees its saving.
+fn adopt(nodes: &mut [Arc<Node>]) -> usize {
+    let is_fit = |node: &&mut Arc<Node>| {
+        let labels = node.labels();
+        ASSUMED.iter().all(|(key, value)| labels.get(*key).is_none_or(|own| own == value))
+            && labels.contains_key(label::INSTANCE_TYPE)
+            && !labels.contains_key(label::NODE_POOL)
+            && !labels.contains_key(CONTROL_PLANE)
+    };
+    let adopted = nodes.iter_mut().filter(is_fit);
+    adopted
+        .map(|node| Arc::make_mut(node).labels_mut().insert(label::NODE_POOL.to_owned(), ASSUMED_POOL.to_owned()))
+        .count()
 }

@@ -1,0 +1,67 @@
+//! The room that DaemonSets need, on new nodes and on those that do not have their pod yet.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use kube::ResourceExt;
+use slipway_api::quantity;
+use slipway_planner::{NodeState, Resources, Role};
+
+use super::Sorter;
+use crate::catalog::Catalog;
+use crate::inventory::pod::PodRecord;
+use crate::inventory::requests::raise;
+use crate::inventory::{Inventory, demand};
+
+impl Sorter<'_> {
+    /// Returns a sentence for each DaemonSet that is left out, since it would make every shape useless.
+    pub(super) fn add_daemons(&mut self, inventory: &Inventory, catalog: &Catalog) -> Vec<String> {
+        let (admitted, mut oversized) = (admitted_requests(inventory), Vec::new());
+        for set in inventory.daemon_sets.iter().filter(|set| set.metadata.deletion_timestamp.is_none()) {
+            let Some(template) = set.spec.as_ref().map(|spec| &spec.template) else { continue };
+            let labels = template.metadata.as_ref().and_then(|meta| meta.labels.clone()).unwrap_or_default();
+            let (namespace, name) = (set.metadata.namespace.as_deref().unwrap_or("default"), set.name_any());
+            let mut demand = demand::of(&template.spec.clone().unwrap_or_default(), namespace, &labels);
+            admitted.get(&(namespace, name.as_str())).inspect(|real| raise(&mut demand.requests, real));
+            let is_too_much =
+                |(resource, wanted): &(&String, &i64)| catalog.largest.get(*resource).is_some_and(|most| most < wanted);
+            if let Some((resource, wanted)) = demand.requests.iter().find(is_too_much) {
+                let wanted = quantity::format(resource, *wanted);
+                oversized.push(format!(
+                    "DaemonSet {namespace}/{name} gets no room: it requests {wanted} of {resource}, which no shape has"
+                ));
+                continue;
+            }
+
+            let demand = Arc::new(demand);
+            let group = self.new_group(format!("{namespace}/{name}"), demand.clone(), Role::Fixture);
+            self.problem.daemons.push(group);
+            let is_own = |pod: &Arc<PodRecord>| {
+                pod.family.daemon_set.as_ref() == Some(&name)
+                    && pod.family.demand.namespace == namespace
+                    && pod.ends.is_none()
+            };
+            for (member, node) in self.members.iter_mut().zip(&mut self.problem.nodes) {
+                if node.state != NodeState::Gone
+                    && demand.is_allowed_on(&node.shape.labels, &node.shape.taints)
+                    && !member.pods.iter().any(is_own)
+                {
+                    node.pods.push((group, 1));
+                    member.missing_daemons.push(group);
+                }
+            }
+        }
+        oversized
+    }
+}
+
+/// By namespace and DaemonSet, the most that its pods request. A LimitRange or a webhook may add to the template's.
+fn admitted_requests(inventory: &Inventory) -> HashMap<(&str, &str), Resources> {
+    let mut most = HashMap::<_, Resources>::new();
+    for family in inventory.pods.iter().filter(|pod| pod.ends.is_none()).map(|pod| &pod.family) {
+        if let Some(set) = &family.daemon_set {
+            raise(most.entry((family.demand.namespace.as_str(), set.as_str())).or_default(), &family.demand.requests);
+        }
+    }
+    most
+}
