@@ -53,17 +53,25 @@ impl<'a> Planner<'a> {
         let (workloads, addons): (BTreeMap<_, _>, BTreeMap<_, _>) =
             wanted.iter().partition(|(group, _)| is_workload(**group));
 
+        let places_work = |plan: &Plan| {
+            let left_out: usize = plan.unplaced.iter().filter(|one| is_workload(one.group)).map(|one| one.count).sum();
+            left_out < workloads.values().sum()
+        };
         if is_busy || !workloads.is_empty() {
             let plan = self.run(removed, effort, true, |run| run.plan(wanted, promised));
-            let left_out: usize = plan.unplaced.iter().filter(|one| is_workload(one.group)).map(|one| one.count).sum();
-            if is_busy || left_out < workloads.values().sum() || addons.is_empty() {
+            if is_busy || places_work(&plan) || addons.is_empty() {
                 return plan;
             }
         }
-        self.run(removed, effort, false, |run| {
+        let idle = self.run(removed, effort, false, |run| {
             let plan = run.plan(&addons, promised);
             Plan { unplaced: run.explain_idle(&workloads), ..plan }
-        })
+        });
+        if idle.placed.is_empty() || idle.unplaced.is_empty() {
+            return idle;
+        }
+        // Add-ons that make do with the nodes that are there may no longer be in the way.
+        Some(self.run(removed, effort, true, |run| run.plan(wanted, &idle.placed))).filter(places_work).unwrap_or(idle)
     }
 
     fn run(&mut self, removed: &[usize], effort: Effort, may_buy: bool, plan: impl FnOnce(&mut Run) -> Plan) -> Plan {

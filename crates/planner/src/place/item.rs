@@ -1,5 +1,7 @@
 //! Pods as they are placed: one at a time, or several that must share a node.
 
+use std::cmp::Ordering;
+
 use super::Run;
 use crate::Role;
 use crate::model::{Mask, Need, Touch};
@@ -48,6 +50,15 @@ impl Item {
 
     pub fn needs_company_on_node(&self) -> bool {
         self.by_node.iter().any(|touch| touch.need != Need::None)
+    }
+
+    /// Add-ons go first, as the scheduler has it. Pods that look at domains go once those that they count are there.
+    pub fn by_turn(&self, other: &Self) -> Ordering {
+        let rank = |item: &Self| {
+            let looks_at_domains = item.by_domain.iter().any(Touch::asks_something);
+            (!item.is_addon, item.founds.is_empty(), looks_at_domains, item.by_node.is_empty())
+        };
+        rank(self).cmp(&rank(other)).then_with(|| other.size.partial_cmp(&self.size).unwrap_or(Ordering::Equal))
     }
 
     pub fn is_bundle(&self) -> bool {

@@ -18,7 +18,7 @@ pub use self::course::Cells;
 pub use self::explain::Reason;
 pub use self::item::Item;
 pub use self::state::State;
-use crate::model::{Model, Tally, Touch, UNBOUNDED};
+use crate::model::{Model, Tally, UNBOUNDED};
 use crate::pack::{Effort, Packer};
 use crate::{Launch, Placement, Plan, Unplaced, sum_by_key};
 
@@ -97,10 +97,13 @@ impl Run<'_, '_> {
     fn place_in_rounds(&mut self, wanted: &BTreeMap<usize, usize>, start: &State) {
         let mut waiting = self.still_waiting(wanted);
         for round in 0.. {
-            let mut items: Vec<Item> = waiting.iter().map(|(group, count)| self.item(*group, 0, *count)).collect();
-            while !items.is_empty() {
-                let over_limits = self.place_within_limits(items);
-                items = self.ease(over_limits);
+            let items = waiting.iter().map(|(group, count)| self.item(*group, 0, *count)).collect();
+            if self.place(items) && self.still_waiting(wanted) == waiting {
+                // Groups can push each other over a limit until none is left, although one alone would get a node.
+                for (group, count) in &waiting {
+                    let item = self.item(*group, 0, *count);
+                    self.place(vec![item]);
+                }
             }
             let before = std::mem::replace(&mut waiting, self.still_waiting(wanted));
             if waiting.is_empty() {
@@ -112,6 +115,17 @@ impl Run<'_, '_> {
                 return;
             }
         }
+    }
+
+    /// Says whether the limits got in the way.
+    fn place(&mut self, mut items: Vec<Item>) -> bool {
+        let mut has_met_limits = false;
+        while !items.is_empty() {
+            let over_limits = self.place_within_limits(items);
+            has_met_limits |= !over_limits.is_empty();
+            items = self.ease(over_limits);
+        }
+        has_met_limits
     }
 
     fn still_waiting(&self, wanted: &BTreeMap<usize, usize>) -> BTreeMap<usize, usize> {
@@ -170,14 +184,7 @@ impl Run<'_, '_> {
                 }
             }
             self.bundle(&mut items);
-            // Add-ons, as the scheduler has it. Pods that look at domains go once those that they count are there.
-            let rank = |item: &Item| {
-                let looks_at_domains = item.by_domain.iter().any(Touch::asks_something);
-                (!item.is_addon, item.founds.is_empty(), looks_at_domains, item.by_node.is_empty())
-            };
-            items.sort_by(|a, b| {
-                rank(a).cmp(&rank(b)).then_with(|| b.size.partial_cmp(&a.size).unwrap_or(std::cmp::Ordering::Equal))
-            });
+            items.sort_by(Item::by_turn);
             let waiting = |items: &[Item]| items.iter().map(|item| item.count).sum::<usize>();
             let before = waiting(&items);
             items.iter_mut().for_each(|item| to_buy.extend(self.assign(item, true)));

@@ -3,24 +3,27 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::bundle::without_need;
-use super::{Run, State};
+use super::{Item, Run, State};
 use crate::model::Need;
 use crate::{Placement, Pods};
 
 /// How many orders of the groups are tried.
 const MOST_ORDERS: usize = 4;
 
-/// Each group with its nodes, and how many pods are promised to each.
-type Promises = Vec<(usize, Pods)>;
+/// One pod of each group, with its nodes and how many are promised to each.
+type Promises = Vec<(Item, Pods)>;
 
 impl Run<'_, '_> {
-    /// The order in which the earlier plan kept its rules is not known. Groups that one order fails go first in the next.
+    /// The earlier plan mostly kept its rules in the usual order. Groups that one order fails go first in the next.
     pub(super) fn keep_promises(&mut self, promised: &[Placement], wanted: &BTreeMap<usize, usize>, start: &State) {
         let mut by_group = BTreeMap::<usize, Pods>::new();
         for one in promised.iter().filter(|one| wanted.contains_key(&one.group)) {
             by_group.entry(one.group).or_default().push((one.node, one.count));
         }
-        let (mut promises, mut best) = (Promises::from_iter(by_group), None::<(usize, State)>);
+        let mut promises =
+            Promises::from_iter(by_group.into_iter().map(|(group, nodes)| (self.item(group, usize::MAX, 0), nodes)));
+        promises.sort_by(|(a, _), (b, _)| a.by_turn(b));
+        let mut best = None::<(usize, State)>;
         for _ in 0..MOST_ORDERS {
             let mut waiting = wanted.clone();
             let failed = self.keep_in_order(promises.clone(), &mut waiting, start);
@@ -31,7 +34,7 @@ impl Run<'_, '_> {
             if best.as_ref().is_none_or(|(fewest, _)| left < *fewest) {
                 best = Some((left, state));
             }
-            promises.sort_by_key(|(group, _)| !failed.contains(group));
+            promises.sort_by_key(|(item, _)| !failed.contains(&item.members[0].group));
         }
         self.state = best.map_or_else(|| start.clone(), |(_, state)| state);
     }
@@ -47,9 +50,9 @@ impl Run<'_, '_> {
         while !open.is_empty() {
             // One group's pods can be what another's wait for.
             let mut has_changed = false;
-            open.retain_mut(|(group, nodes)| {
-                let waiting = waiting.entry(*group).or_default();
-                has_changed |= self.keep_for(*group, nodes, waiting);
+            open.retain_mut(|(item, nodes)| {
+                let waiting = waiting.entry(item.members[0].group).or_default();
+                has_changed |= self.keep_for(item, nodes, waiting);
                 *waiting > 0 && !nodes.is_empty()
             });
             if !has_changed {
@@ -61,15 +64,14 @@ impl Run<'_, '_> {
             is_settled = !has_changed;
         }
         open.into_iter()
-            .map(|(group, _)| group)
+            .map(|(item, _)| item.members[0].group)
             .filter(|group| !self.model.rules[*group].conditions.is_empty())
             .collect()
     }
 
-    fn keep_for(&mut self, group: usize, nodes: &mut Pods, waiting: &mut usize) -> bool {
-        let (item, before) = (self.item(group, usize::MAX, *waiting), *waiting);
-        let mut course = self.course(&item, true);
-        let founder = without_need(&item, |_| true);
+    fn keep_for(&mut self, item: &Item, nodes: &mut Pods, waiting: &mut usize) -> bool {
+        let (mut course, before) = (self.course(item, true), *waiting);
+        let founder = without_need(item, |_| true);
         let mut has_changed = true;
         while std::mem::take(&mut has_changed) {
             for (node, count) in nodes.iter_mut() {
@@ -81,11 +83,11 @@ impl Run<'_, '_> {
                 if *waiting > 0
                     && *count > 0
                     && self.model.sites.contains(item.mask, bin.site)
-                    && bin.room(if is_first { &founder } else { &item }) > 0
-                    && self.broken(&item, &self.least_counts(&item, &course), bin.site).is_none()
+                    && bin.room(if is_first { &founder } else { item }) > 0
+                    && self.broken(item, &self.least_counts(item, &course), bin.site).is_none()
                 {
-                    self.enter(&item, &mut course, bin.site, 1);
-                    self.state.put(*node, &item, 1);
+                    self.enter(item, &mut course, bin.site, 1);
+                    self.state.put(*node, item, 1);
                     (*count, *waiting, has_changed) = (*count - 1, *waiting - 1, true);
                 }
             }

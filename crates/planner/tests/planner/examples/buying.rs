@@ -65,3 +65,13 @@ fn pods_stay_where_they_were_promised_a_place() {
     problem.promised.push(Placement { group: 0, node: 1, count: 1 });
     assert_eq!(plan(&problem).placed, problem.promised);
 }
+
+#[test]
+fn an_addon_gives_up_a_preference_rather_than_crowd_out_every_workload() {
+    let dns = pods(1, "dns", 1).preferring(Preference::Node(vec![is_in(ZONE, &["b"])]));
+    let groups = [Group { role: Role::Addon, ..dns }, pods(1, "web", 4)];
+    let mut problem = problem([shape(4, 1.0).in_zone("b").under_limit(0)], groups);
+    problem.limits.push(resources([(CPU, 4)]));
+    problem.nodes.push(shape(1, 1.0).in_zone("a").running(&[]));
+    assert_eq!(plan(&problem).unplaced, []);
+}

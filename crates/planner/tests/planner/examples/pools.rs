@@ -48,3 +48,13 @@ fn min_values_hold_for_the_pods_of_a_node_together() {
     let problem = problem(pool_of_two_types([shape(4, 1.0), shape(4, 2.0), shape(4, 2.0)]), groups);
     assert_eq!(bought(&plan(&problem)), [(0, 1), (0, 1)]);
 }
+
+#[test]
+fn pods_that_push_each_other_over_a_limit_are_not_all_left_out() {
+    let shapes = [shape(16, 5.0).in_zone("b").having("gpu", 1), shape(8, 1.0).in_zone("c")];
+    let groups = [pods(1, "db", 1), pods(1, "db", 1).requesting("gpu", 1).spreading(spread(ZONE, "db"))];
+    let mut problem = problem(shapes.map(|shape| shape.under_limit(0)), groups);
+    problem.limits.push(resources([(CPU, 20)]));
+    problem.nodes = vec![shape(1, 1.0).in_zone("b").running(&[(0, 1)]), shape(0, 1.0).in_zone("c").running(&[])];
+    assert_eq!(bought(&plan(&problem)), [(1, 1)]);
+}
