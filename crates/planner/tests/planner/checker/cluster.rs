@@ -131,7 +131,18 @@ impl<'a> Cluster<'a> {
     pub fn filter_by_order(&self, group: usize, node: usize) -> Result<(), Filter> {
         let pod = self.demand(group);
         require(self.has_company(pod, node), Filter::Affinity)?;
-        require(pod.spread.iter().all(|spread| self.keeps_spread(pod, spread, node)), Filter::Spread)
+        require(self.keeps_spreads(pod, node, self), Filter::Spread)
+    }
+
+    /// The emptiest domains are taken from `filled`, which has the same nodes.
+    pub fn keeps_spreads(&self, pod: &Demand, node: usize, filled: &Self) -> bool {
+        pod.spread.iter().all(|spread| {
+            let Some(own) = self.domain(node, &spread.term.topology) else { return false };
+            let counts = filled.counts(pod, spread);
+            let least = counts.values().min().filter(|_| counts.len() >= spread.min_domains as usize).unwrap_or(&0);
+            let with_it = self.counts(pod, spread).get(&own).unwrap_or(&0) + usize::from(self.picks(&spread.term, pod));
+            with_it <= least + spread.max_skew as usize
+        })
     }
 
     pub fn picks(&self, term: &PodTerm, pod: &Demand) -> bool {
@@ -159,8 +170,7 @@ impl<'a> Cluster<'a> {
             && (pod.affinity.iter().all(is_met) || self.is_first_of_its_kind(pod))
     }
 
-    fn keeps_spread(&self, pod: &Demand, spread: &Spread, node: usize) -> bool {
-        let Some(own) = self.domain(node, &spread.term.topology) else { return false };
+    fn counts(&self, pod: &Demand, spread: &Spread) -> BTreeMap<Domain<'_>, usize> {
         let mut counts = BTreeMap::<Domain, usize>::new();
         for (index, host) in self.hosts.iter().enumerate() {
             let is_eligible = host.state != NodeState::Gone
@@ -172,9 +182,7 @@ impl<'a> Cluster<'a> {
                 *counts.entry(domain).or_default() += counted.count();
             }
         }
-        let least = counts.values().min().filter(|_| counts.len() >= spread.min_domains as usize).unwrap_or(&0);
-        let with_it = counts.get(&own).unwrap_or(&0) + usize::from(self.picks(&spread.term, pod));
-        with_it <= least + spread.max_skew as usize
+        counts
     }
 }
 

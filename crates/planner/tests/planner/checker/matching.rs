@@ -1,6 +1,8 @@
 //! Selectors and tolerations, as the Kubernetes API defines them.
 
-use slipway_planner::{Demand, HostPort, Labels, PodSelector, Problem, Requirement, Taint, Terms, Test, Topology};
+use slipway_planner::{
+    Demand, HostPort, Labels, PodSelector, PodTerm, Problem, Requirement, Taint, Terms, Test, Topology,
+};
 
 pub fn meets_all(labels: &Labels, requirements: &[Requirement]) -> bool {
     requirements.iter().all(|requirement| match (&requirement.test, labels.get(&requirement.key)) {
@@ -32,7 +34,11 @@ pub fn clash(a: &HostPort, b: &HostPort) -> bool {
 
 /// The topologies that its node must be part of.
 pub fn needed(pod: &Demand) -> impl Iterator<Item = &Topology> {
-    pod.affinity.iter().chain(pod.spread.iter().map(|spread| &spread.term)).map(|term| &term.topology)
+    needed_terms(pod).map(|term| &term.topology)
+}
+
+pub fn needed_terms(pod: &Demand) -> impl Iterator<Item = &PodTerm> {
+    pod.affinity.iter().chain(pod.spread.iter().map(|spread| &spread.term))
 }
 
 pub fn picks(problem: &Problem, selector: &PodSelector, pod: &Demand) -> bool {

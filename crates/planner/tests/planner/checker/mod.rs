@@ -30,6 +30,7 @@ pub enum Violation {
     },
     /// Affinity or spread turns a pod away in every order.
     NoOrder,
+    OrderTooHardToFind,
     /// It has no pods, or too little room for its daemons.
     UselessLaunch {
         launch: usize,
@@ -74,7 +75,7 @@ pub fn check(problem: &Problem, plan: &Plan) -> Result<(), Violation> {
     let has_workloads = after.pods().any(|(group, _)| problem.groups[group].role == Role::Workload);
     check_counts(problem, plan, &bindings, has_workloads)?;
     require(has_workloads || plan.launches.is_empty(), Violation::BoughtForAddonsAlone)?;
-    require(order::exists(&before, &bindings), Violation::NoOrder)?;
+    order::check(&before, &bindings)?;
 
     let limits = pools::limits_after(problem, plan);
     for (limit, resource, _) in plan.launches.iter().flat_map(|launch| pools::charges(&problem.shapes[launch.shape])) {

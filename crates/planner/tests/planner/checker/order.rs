@@ -2,12 +2,19 @@
 
 use std::collections::HashSet;
 
-use super::cluster::Cluster;
+use slipway_planner::Topology;
+
+use super::Violation;
+use super::cluster::{Cluster, Host};
+use super::matching::needed_terms;
 
 /// A pod's group, and the node that is planned for it.
 pub type Binding = (usize, usize);
 
-pub fn exists(cluster: &Cluster, bindings: &[Binding]) -> bool {
+/// The search can take exponential time, and fails a plan rather than hang.
+const MOST_STEPS: usize = 10_000;
+
+pub fn check(cluster: &Cluster, bindings: &[Binding]) -> Result<(), Violation> {
     // Pods that cannot see each other are ordered apart, or their orders would multiply.
     let mut rest = bindings.to_vec();
     while let Some(first) = rest.pop() {
@@ -18,12 +25,16 @@ pub fn exists(cluster: &Cluster, bindings: &[Binding]) -> bool {
             );
             next += 1;
         }
-        linked.sort_unstable();
-        if !search(&mut cluster.clone(), &linked, &mut HashSet::new()) {
-            return false;
+        let mut waiting = Vec::from_iter(linked.iter().map(|one| on_first_alike(cluster, *one, &linked)));
+        waiting.sort_unstable();
+        let mut end = cluster.clone();
+        waiting.iter().for_each(|(group, node)| end.hosts[*node].pods.push(*group));
+        let mut tried = HashSet::new();
+        if !search(&mut cluster.clone(), &end, &waiting, &mut tried) {
+            return Err(if tried.len() < MOST_STEPS { Violation::NoOrder } else { Violation::OrderTooHardToFind });
         }
     }
-    true
+    Ok(())
 }
 
 fn minds(cluster: &Cluster, group: usize, other: usize) -> bool {
@@ -31,30 +42,47 @@ fn minds(cluster: &Cluster, group: usize, other: usize) -> bool {
     cluster.is_company_for(pod, other) || pod.spread.iter().any(|spread| cluster.picks(&spread.term, other))
 }
 
-fn search(cluster: &mut Cluster, waiting: &[Binding], dead_ends: &mut HashSet<Vec<Binding>>) -> bool {
-    if waiting.is_empty() {
-        return true;
-    }
-    if !dead_ends.insert(waiting.to_vec()) {
+/// Where no rule tells nodes apart, the first with the same labels and taints stands for the pod's own.
+fn on_first_alike(cluster: &Cluster, (group, node): Binding, linked: &[Binding]) -> Binding {
+    let tells_nodes_apart = |(other, _): &Binding| {
+        let mut by_node = needed_terms(cluster.demand(*other)).filter(|term| term.topology == Topology::Node);
+        by_node.any(|term| *other == group || cluster.picks(term, cluster.demand(group)))
+    };
+    let own = &cluster.hosts[node];
+    let is_alike =
+        |host: &Host| (&host.labels, &host.shape.taints, host.state) == (&own.labels, &own.shape.taints, own.state);
+    (group, cluster.hosts.iter().position(is_alike).filter(|_| !linked.iter().any(tells_nodes_apart)).unwrap_or(node))
+}
+
+/// `waiting` is sorted, and `end` has all its pods bound.
+fn search(cluster: &mut Cluster, end: &Cluster, waiting: &[Binding], tried: &mut HashSet<Vec<Binding>>) -> bool {
+    let mut distinct = waiting.to_vec();
+    distinct.dedup();
+    let is_too_late = |(group, node): &Binding| !cluster.keeps_spreads(cluster.demand(*group), *node, end);
+    if tried.len() >= MOST_STEPS || !tried.insert(waiting.to_vec()) || distinct.iter().any(is_too_late) {
         return false;
     }
     let rivals =
-        |one: &Binding| waiting.iter().filter(|other| *other != one && hinders(cluster, *one, **other)).count();
-    let ready = waiting.iter().enumerate().filter(|(_, (group, node))| cluster.filter_by_order(*group, *node).is_ok());
-    let mut choices: Vec<(usize, usize)> = ready.map(|(index, one)| (rivals(one), index)).collect();
-    choices.sort_unstable();
-    // A pod that is in nobody's way loses nothing by going now.
+        |one: Binding| distinct.iter().filter(|other| **other != one && hinders(cluster, one, **other)).count();
+    let ready = distinct.iter().filter(|(group, node)| cluster.filter_by_order(*group, *node).is_ok());
+    let mut choices: Vec<(usize, Binding)> = ready.map(|one| (rivals(*one), *one)).collect();
+    // A pod that is in nobody's way loses nothing by going now. Otherwise those that can be hindered are tried first.
+    choices.sort_by_key(|(rivals, (group, _))| {
+        let pod = cluster.demand(*group);
+        (*rivals > 0, !cluster.is_first_of_its_kind(pod), pod.spread.is_empty(), *rivals)
+    });
     if choices.first().is_some_and(|(rivals, _)| *rivals == 0) {
         choices.truncate(1);
     }
-    choices.into_iter().any(|(_, index)| {
-        let mut rest = waiting.to_vec();
-        let (group, node) = rest.remove(index);
-        cluster.hosts[node].pods.push(group);
-        let is_found = search(cluster, &rest, dead_ends);
-        cluster.hosts[node].pods.pop();
-        is_found
-    })
+    waiting.is_empty()
+        || choices.into_iter().any(|(_, (group, node))| {
+            let mut rest = waiting.to_vec();
+            rest.remove(waiting.partition_point(|other| *other < (group, node)));
+            cluster.hosts[node].pods.push(group);
+            let is_found = search(cluster, end, &rest, tried);
+            cluster.hosts[node].pods.pop();
+            is_found
+        })
 }
 
 /// Whether binding the first could ever turn the second away.
