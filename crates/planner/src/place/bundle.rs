@@ -38,16 +38,20 @@ impl Run<'_, '_> {
         needed.find(|counter| self.model.is_furnished(*counter))
     }
 
+    /// The item on the new nodes whose daemons meet one of its needs, if any of those could hold it.
+    pub(super) fn beside_daemon(&mut self, item: &Item) -> Option<Item> {
+        let counter = self.daemon_needed_by(item)?;
+        let furnished = self.model.select_shapes(|furnishing| furnishing.get(counter).count > 0, false);
+        let mut settled = without_need(item, |needed| needed == counter);
+        settled.mask = self.model.sites.both(settled.mask, furnished);
+        self.has_home(&settled).then_some(settled)
+    }
+
     /// Moves some of the seeker's count into new items, in which one of its needs is met.
     fn find_company(&mut self, items: &mut Vec<Item>, seeker: usize, company: &FxHashMap<usize, Vec<usize>>) {
-        if let Some(counter) = self.daemon_needed_by(&items[seeker]) {
-            let furnished = self.model.select_shapes(|furnishing| furnishing.get(counter).count > 0, false);
-            let mut settled = without_need(&items[seeker], |needed| needed == counter);
-            settled.mask = self.model.sites.both(settled.mask, furnished);
-            if self.has_home(&settled) {
-                items[seeker].count = 0;
-                return items.push(settled);
-            }
+        if let Some(settled) = self.beside_daemon(&items[seeker]) {
+            items[seeker].count = 0;
+            return items.push(settled);
         }
         let Some(need) = items[seeker].by_node.iter().copied().find(|touch| touch.need != Need::None) else { return };
         let (joins, before) = (items[seeker].joins, items[seeker].count);

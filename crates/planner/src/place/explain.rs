@@ -61,7 +61,10 @@ impl<'a> Run<'a, '_> {
         }
         let is_first = |touch: &&Touch| touch.need == Need::CompanyUnlessFirst && self.state.totals[touch.counter] == 0;
         let founded: Vec<usize> = item.by_node.iter().filter(is_first).map(|touch| touch.counter).collect();
-        let item = without_need(&item, |counter| founded.contains(&counter));
+        let mut item = without_need(&item, |counter| founded.contains(&counter));
+        while let Some(settled) = self.beside_daemon(&item) {
+            item = settled;
+        }
         let mut course = self.course(&item, true);
         course.routes.iter_mut().for_each(|route| self.find_room(&item, route));
         let least = self.least_counts(&item, &course);

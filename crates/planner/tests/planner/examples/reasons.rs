@@ -31,3 +31,12 @@ fn every_workload_that_the_addons_crowd_out_is_told_so() {
     problem.limits.push(resources([(CPU, 4)]));
     assert_eq!(left_out(&plan(&problem)), [(1, 1, Reason::NoRoomForAddons), (2, 1, Reason::NoRoomForAddons)]);
 }
+
+#[test]
+fn affinity_is_not_blamed_where_a_daemon_would_meet_it() {
+    let dns = Group { role: Role::Addon, ..pods(1, "dns", 4) };
+    let groups = [dns, pods(1, "web", 1).near(ZONE, "agent"), daemon("agent", 0)];
+    let mut problem = problem([shape(4, 1.0).in_zone("a").under_limit(0)], groups);
+    problem.limits.push(resources([(CPU, 4)]));
+    assert_eq!(left_out(&plan(&problem)), [(1, 1, Reason::NoRoomForAddons)]);
+}
