@@ -69,7 +69,9 @@ fn search(cluster: &mut Cluster, end: &Cluster, waiting: &[Binding], tried: &mut
     // A pod that is in nobody's way loses nothing by going now. Otherwise those that can be hindered are tried first.
     choices.sort_by_key(|(rivals, (group, _))| {
         let pod = cluster.demand(*group);
-        (*rivals > 0, !cluster.is_first_of_its_kind(pod), pod.spread.is_empty(), *rivals)
+        let is_rival = |(other, _): &Binding| other != group && cluster.is_company_for(pod, cluster.demand(*other));
+        let must_be_first = cluster.is_first_of_its_kind(pod) && distinct.iter().any(is_rival);
+        (*rivals > 0, !must_be_first, pod.spread.is_empty(), *rivals)
     });
     if choices.first().is_some_and(|(rivals, _)| *rivals == 0) {
         choices.truncate(1);
