@@ -174,7 +174,7 @@ fn a_node_with_a_volume_of_its_own_outlasts_emptiness_drift_and_expiry() {
 }
 
 #[test]
-#[ignore = "takes two and a half minutes"]
+#[ignore = "slow: run by `cargo xtask test --full`"]
 fn a_dead_node_is_replaced_unless_most_are_dead() {
     let mut slipway = host_or_skip!();
     let team = start_with_pool(&mut slipway, json!({"consolidateAfter": "Never"}));

@@ -64,7 +64,7 @@ fn a_random_mix_of_constraints_is_bound_or_told_why_not() {
 }
 
 #[test]
-#[ignore = "takes two minutes"]
+#[ignore = "slow: run by `cargo xtask test --full`"]
 fn more_random_mixes_are_bound() {
     let given = std::env::var("SLIPWAY_TEST_SEEDS").ok();
     given.as_deref().unwrap_or("2 3 4").split(' ').for_each(|seed| bind_a_random_mix(seed.parse().unwrap()));

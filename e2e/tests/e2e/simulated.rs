@@ -127,7 +127,7 @@ fn a_real_catalogue_can_be_given() {
 
 /// The Machines and the pods' places are given, so that only the provider and the Machine controller are under load.
 #[test]
-#[ignore = "takes several minutes"]
+#[ignore = "slow: run by `cargo xtask test --full`"]
 fn a_thousand_nodes_carry_thirty_thousand_pods() {
     let mut slipway = host_or_skip!();
     slipway.up();

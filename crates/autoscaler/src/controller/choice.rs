@@ -101,9 +101,8 @@ impl Chooser {
             }
             let Consolidation { plan, pinned } = ask(problem.clone(), reason, candidates, budgets).await?;
             for (node, unplaced) in pinned.into_iter().filter(|_| reason == Drifted) {
-                let (workload, cause) =
-                    (&snapshot.cohorts[unplaced.group].workload, snapshot.explain(&unplaced.reason));
-                blocked(at, node, &format!("a pod of {workload} fits nowhere else: {cause}"));
+                let pod = snapshot.members[node].movable.iter().find(|(group, _)| *group == unplaced.group);
+                blocked(at, node, &snapshot.explain_pin(pod.map(|(_, pod)| &**pod), &unplaced.reason));
             }
             match plan {
                 Some(plan) => choice = Some(Choice::Plan(reason, plan)),
@@ -128,8 +127,8 @@ impl Chooser {
             return false;
         }
         let pods = snapshot.inventory.pods.iter().filter(|pod| pod.family.role != Role::Fixture && pod.ends.is_none());
-        let demand = pods
-            .fold(Arc::as_ptr(&problem.shapes).addr() as u64, |sum, pod| sum.wrapping_add(hash(&pod.family.workload)));
+        let demand =
+            pods.fold(Arc::as_ptr(&problem.shapes).addr() as u64, |sum, pod| sum.wrapping_add(hash(&pod.workload())));
         match self.before.replace((demand, None)) {
             Some((earlier, before)) if earlier == demand => {
                 self.disappointments += u32::from(before.is_some_and(|before| problem.cost() >= before))

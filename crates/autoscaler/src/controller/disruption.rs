@@ -224,7 +224,7 @@ impl Trial {
 }
 
 fn promise(snapshot: &Snapshot, plan: &Plan, launched: &[Result<String>], provisioner: &mut Provisioner) {
-    let mut pods = vec![Vec::new(); snapshot.cohorts.len()];
+    let mut pods = vec![Vec::new(); snapshot.waiting.len()];
     for (group, pod) in plan.removed.iter().flat_map(|node| &snapshot.members[*node].movable) {
         pods[*group].push(pod.clone());
     }

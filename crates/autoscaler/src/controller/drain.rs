@@ -101,7 +101,7 @@ impl Drain<'_> {
         let is_shut =
             |name: &String| self.snapshot.member(name).is_none_or(|node| !self.snapshot.members[node].is_open());
         let is_patient = self.member.deleted_at().is_some_and(|began| awake::since(began) < PATIENCE_FOR_REPLACEMENTS);
-        let has_to_wait = pod.family.comes_back
+        let has_to_wait = pod.family.owner.is_some()
             && (self.outlook.undecided.contains(&pod.uid) || self.outlook.promises.get(&pod.uid).is_some_and(is_shut));
         if is_patient && has_to_wait {
             return Some(Finding::no("AwaitingReplacement", "waiting for the nodes that its pods are to go to"));

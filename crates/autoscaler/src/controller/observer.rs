@@ -179,7 +179,7 @@ fn add_unmade_addons(world: &World, inventory: &mut Inventory) {
     for addon in world.addons.list() {
         let (Some(spec), name) = (&addon.spec, addon.labels().get(label::PART_OF)) else { continue };
         let is_own = |pod: &&Arc<PodRecord>| {
-            pod.family.role == Role::Addon && pod.family.demand.labels.get(label::ADDON) == name
+            pod.family.role == Role::Addon && pod.family.labels.get(label::ADDON) == name.map(String::as_str)
         };
         let (made, wanted) = (
             inventory.pods.iter().filter(is_own).count(),

@@ -69,12 +69,7 @@ impl Provisioner {
             return Ok(Next::After(wait));
         }
         let plan = self.plan(snapshot).await?;
-        let seating = Seating::of(
-            snapshot,
-            &plan,
-            snapshot.cohorts.iter().map(|cohort| cohort.waiting.clone()).collect(),
-            &self.promises,
-        );
+        let seating = Seating::of(snapshot, &plan, snapshot.waiting.clone(), &self.promises);
         let unseated = || seating.on_launches.iter().chain(&seating.left_over).flatten();
         self.is_trial_broken =
             unseated().any(|pod| pod.family.role == Role::Workload && is_on_chosen_node(snapshot, pod));
@@ -159,8 +154,8 @@ impl Provisioner {
             return Ok(Plan::default());
         }
         let (mut problem, mut counts) = (snapshot.problem.clone(), BTreeMap::<(usize, usize), usize>::new());
-        for (group, cohort) in snapshot.cohorts.iter().enumerate() {
-            for node in cohort.waiting.iter().filter_map(|pod| snapshot.member(self.promises.get(&pod.uid)?)) {
+        for (group, pods) in snapshot.waiting.iter().enumerate() {
+            for node in pods.iter().filter_map(|pod| snapshot.member(self.promises.get(&pod.uid)?)) {
                 *counts.entry((group, node)).or_default() += 1;
             }
         }
@@ -204,7 +199,7 @@ impl Seating {
 }
 
 fn waiting(snapshot: &Snapshot) -> impl Iterator<Item = &Arc<PodRecord>> {
-    snapshot.cohorts.iter().flat_map(|cohort| &cohort.waiting)
+    snapshot.waiting.iter().flatten()
 }
 
 fn is_on_chosen_node(snapshot: &Snapshot, pod: &PodRecord) -> bool {
@@ -220,8 +215,11 @@ fn report(world: &World, snapshot: &Snapshot, plan: &Plan, seating: &Seating) {
     let unplaced = workloads.map(|one| (&seating.left_over[one.group][..], snapshot.explain(&one.reason)));
     let hindered = snapshot.hindered.iter().filter(|(pod, _)| !pod.is_bound());
     let all: Vec<_> = unplaced.chain(hindered.map(|(pod, cause)| (std::slice::from_ref(pod), cause.clone()))).collect();
-    for (pods, cause) in &all {
-        pods.iter().take(MOST_EVENTS).for_each(|pod| warn(pod, "FailedScheduling", cause));
+    let mut told = HashMap::<String, usize>::new();
+    for (pod, cause) in all.iter().flat_map(|(pods, cause)| pods.iter().map(move |pod| (pod, cause))) {
+        if *told.entry(pod.workload()).and_modify(|count| *count += 1).or_insert(1) <= MOST_EVENTS {
+            warn(pod, "FailedScheduling", cause);
+        }
     }
     for pod in waiting(snapshot).filter(|pod| pod.family.claims_devices).take(MOST_EVENTS) {
         warn(pod, "NotFullyPlanned", "the autoscaler does not plan for resource claims, so the pod may stay pending");

@@ -14,7 +14,7 @@ use super::selectors::{self, current_label, is_in, label_requirements, never};
 /// Each preference that is given up costs a round of planning. The lightest beyond these are left out.
 const MOST_PREFERENCES: usize = 16;
 
-/// Its volumes are left out, since they depend on other objects.
+/// Its volumes are left out, since they depend on other objects. So are its labels, since few of them matter.
 pub fn of(spec: &PodSpec, namespace: &str, labels: &Labels) -> Demand {
     let pod = Reader { namespace, labels };
     let affinity = spec.affinity.clone().unwrap_or_default();
@@ -45,7 +45,7 @@ pub fn of(spec: &PodSpec, namespace: &str, labels: &Labels) -> Demand {
     let required = |terms: Option<Vec<PodAffinityTerm>>| terms.iter().flatten().map(|term| pod.term(term)).collect();
     Demand {
         namespace: namespace.to_owned(),
-        labels: labels.clone(),
+        labels: Labels::new(),
         requests: requests::of_pod(spec),
         node_terms: node_terms(spec),
         volume_terms: Vec::new(),

@@ -1,6 +1,7 @@
 //! Everything that bears on a plan, whether it comes from watches, from lists or from files.
 
 pub(crate) mod demand;
+mod labels;
 pub(crate) mod pod;
 pub(crate) mod requests;
 pub(crate) mod selectors;

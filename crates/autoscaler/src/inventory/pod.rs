@@ -1,10 +1,12 @@
 //! What is kept of a pod: a small record, with one copy of all that it has in common with others.
 
 use std::collections::HashSet;
+use std::hash::Hash;
 use std::sync::Arc;
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Pod, PodSpec, Volume};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::ResourceExt;
 use slipway_api::duration::Span;
 use slipway_api::names::{annotation, label};
@@ -12,6 +14,7 @@ use slipway_operator::Key;
 use slipway_planner::{Demand, Role};
 
 use super::demand;
+use super::labels::PodLabels;
 
 #[derive(Clone)]
 pub struct PodRecord {
@@ -32,14 +35,13 @@ pub struct PodRecord {
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Family {
-    /// As `namespace/name`.
-    pub workload: String,
+    /// The name of the workload that makes another when one is evicted.
+    pub owner: Option<String>,
+    pub labels: PodLabels,
+    /// Without the labels, so that families can share it.
     pub demand: Arc<Demand>,
     pub role: Role,
-    /// Whether a controller makes another when one is evicted.
-    pub comes_back: bool,
-    /// The name of its DaemonSet.
-    pub daemon_set: Option<String>,
+    pub is_daemon: bool,
     /// Whether it claims devices, which the plan leaves out.
     pub claims_devices: bool,
 }
@@ -66,9 +68,12 @@ pub enum VolumeUse {
     },
 }
 
-/// Makes records, and remembers their families.
+/// Makes records, and remembers what they share.
 #[derive(Default)]
-pub struct Recorder(HashSet<Arc<Family>>);
+pub struct Recorder {
+    families: HashSet<Arc<Family>>,
+    demands: HashSet<Arc<Demand>>,
+}
 
 impl Recorder {
     pub fn record(&mut self, pod: &Pod, count: usize) -> PodRecord {
@@ -82,25 +87,20 @@ impl Recorder {
             demand.preferences.clear();
         }
         let family = Family {
-            workload: format!("{namespace}/{}", workload_name(pod)),
-            demand: Arc::new(demand),
+            owner: owner.map(|owner| workload_name(pod, owner)),
+            labels: PodLabels::of(pod.labels()),
+            demand: shared(&mut self.demands, demand),
             role,
-            comes_back: owner.is_some(),
-            daemon_set: owner.filter(|owner| owner.kind == "DaemonSet").map(|owner| owner.name.clone()),
+            is_daemon: owner.is_some_and(|owner| owner.kind == "DaemonSet"),
             claims_devices: spec.resource_claims.iter().flatten().next().is_some(),
         };
-        let family = self.0.get(&family).cloned().unwrap_or_else(|| {
-            let family = Arc::new(family);
-            self.0.insert(family.clone());
-            family
-        });
         let mut conditions = pod.status.iter().flat_map(|status| status.conditions.iter().flatten());
         let ready = conditions.find(|condition| condition.type_ == "Ready");
         PodRecord {
             name: pod.name_any(),
             uid: pod.uid().unwrap_or_default(),
             count,
-            family,
+            family: shared(&mut self.families, family),
             place: place(pod, spec),
             ends: pod.metadata.deletion_timestamp.as_ref().map(|time| time.0),
             protected_until: protected_until(pod),
@@ -110,13 +110,33 @@ impl Recorder {
     }
 
     pub fn forget_unused(&mut self) {
-        self.0.retain(|family| Arc::strong_count(family) > 1);
+        self.families.retain(|family| Arc::strong_count(family) > 1);
+        self.demands.retain(|demand| Arc::strong_count(demand) > 1);
+    }
+}
+
+fn shared<T: Eq + Hash>(known: &mut HashSet<Arc<T>>, value: T) -> Arc<T> {
+    known.get(&value).cloned().unwrap_or_else(|| {
+        let value = Arc::new(value);
+        known.insert(value.clone());
+        value
+    })
+}
+
+impl Family {
+    pub fn daemon_set(&self) -> Option<&str> {
+        self.owner.as_deref().filter(|_| self.is_daemon)
     }
 }
 
 impl PodRecord {
     pub fn key(&self) -> Key {
         Key::new(&self.family.demand.namespace, &self.name)
+    }
+
+    /// As `namespace/name`. A pod without an owner is its own.
+    pub fn workload(&self) -> String {
+        format!("{}/{}", self.family.demand.namespace, self.family.owner.as_ref().unwrap_or(&self.name))
     }
 
     pub fn is_protected(&self, now: Timestamp) -> bool {
@@ -139,8 +159,7 @@ pub fn role(pod: &Pod) -> Role {
 }
 
 /// A Deployment's ReplicaSet is named after it, with the hash of the template.
-fn workload_name(pod: &Pod) -> String {
-    let Some(owner) = pod.owner_references().iter().max_by_key(|owner| owner.controller) else { return pod.name_any() };
+fn workload_name(pod: &Pod, owner: &OwnerReference) -> String {
     let hash = pod.labels().get("pod-template-hash").filter(|_| owner.kind == "ReplicaSet");
     hash.and_then(|hash| owner.name.strip_suffix(hash)?.strip_suffix('-')).unwrap_or(&owner.name).to_owned()
 }

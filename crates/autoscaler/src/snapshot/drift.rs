@@ -82,12 +82,13 @@ impl Snapshot {
                     && other.address.as_ref().zip(port.address.as_ref()).is_none_or(|(theirs, own)| theirs == own)
             })
         };
-        let squeezed = member.missing_daemons.iter().filter(|_| !is_static).find(|group| {
-            let demand = &problem.groups[**group].demand;
+        let (group, name) = member.missing_daemons.iter().filter(|_| !is_static).find(|(group, _)| {
+            let demand = &problem.groups[*group].demand;
             demand.requests.iter().any(|(name, wanted)| *wanted > 0 && is_short(name))
                 || demand.host_ports.iter().any(is_taken)
         })?;
-        Some(drifted(NO_ROOM_FOR_DAEMON, format!("it has no room for DaemonSet {}", self.cohorts[*squeezed].workload)))
+        let namespace = &problem.groups[*group].demand.namespace;
+        Some(drifted(NO_ROOM_FOR_DAEMON, format!("it has no room for DaemonSet {namespace}/{name}")))
     }
 }
 

@@ -5,10 +5,10 @@ use std::collections::HashMap;
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::ResourceExt;
-use slipway_planner::{Demand, Requirement};
+use slipway_planner::Requirement;
 
 use crate::inventory::Inventory;
-use crate::inventory::pod::PodRecord;
+use crate::inventory::pod::{Family, PodRecord};
 use crate::inventory::selectors::label_requirements;
 
 #[derive(Default)]
@@ -39,7 +39,7 @@ impl<'a> Guards<'a> {
         }
         if inventory.budgets.iter().any(|budget| budget.status.is_none()) {
             for pod in &inventory.pods {
-                for guard in guards.selecting(&pod.family.demand) {
+                for guard in guards.selecting(&pod.family) {
                     guards.all[guard].pods += pod.count as u64;
                 }
             }
@@ -49,7 +49,7 @@ impl<'a> Guards<'a> {
 
     /// Why the pod could not be evicted now.
     pub fn objection(&self, pod: &PodRecord) -> Option<String> {
-        match self.selecting(&pod.family.demand)[..] {
+        match self.selecting(&pod.family)[..] {
             [] => None,
             [guard] => {
                 let (guard, namespace) = (&self.all[guard], &pod.family.demand.namespace);
@@ -62,12 +62,12 @@ impl<'a> Guards<'a> {
         }
     }
 
-    fn selecting(&self, demand: &Demand) -> Vec<usize> {
-        let labels = demand.labels.iter().map(|(key, value)| Some((key.as_str(), value.as_str()))).chain([None]);
-        let likely = labels.filter_map(|label| self.index.get(&(demand.namespace.as_str(), label))).flatten();
+    fn selecting(&self, family: &Family) -> Vec<usize> {
+        let labels = family.labels.iter().map(Some).chain([None]);
+        let likely = labels.filter_map(|label| self.index.get(&(family.demand.namespace.as_str(), label))).flatten();
         likely
             .copied()
-            .filter(|guard| self.all[*guard].selector.iter().all(|one| one.is_met_by(&demand.labels)))
+            .filter(|guard| self.all[*guard].selector.iter().all(|one| one.test.accepts(family.labels.get(&one.key))))
             .collect()
     }
 }

@@ -37,8 +37,8 @@ pub struct Member {
     /// It has been chosen for removal, which may still be called off.
     pub is_chosen: bool,
     pub is_priced: bool,
-    /// The groups of the DaemonSets whose pod it should have, and has not.
-    pub missing_daemons: Vec<usize>,
+    /// The groups and names of the DaemonSets whose pod it should have, and has not.
+    pub missing_daemons: Vec<(usize, String)>,
     /// A bound volume whose data would be lost with it.
     pub volume: Option<String>,
 }
@@ -119,8 +119,8 @@ impl Member {
     pub fn is_in_service(&self, now: Timestamp) -> bool {
         let is_young =
             self.claim.is_some() && self.started_at().is_none_or(|started| started > now - PATIENCE_FOR_DAEMONS);
-        let has_daemons = self.missing_daemons.is_empty()
-            && self.pods.iter().all(|pod| pod.is_ready || pod.family.daemon_set.is_none());
+        let has_daemons =
+            self.missing_daemons.is_empty() && self.pods.iter().all(|pod| pod.is_ready || !pod.family.is_daemon);
         !self.is_booting() && self.unready_since().is_none() && (has_daemons || !is_young)
     }
 

@@ -2,6 +2,7 @@
 
 mod daemons;
 pub mod drift;
+mod groups;
 mod guards;
 pub mod leeway;
 pub mod member;
@@ -15,13 +16,14 @@ use jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
 use slipway_api::names::label;
 use slipway_api::quantity;
-use slipway_planner::{self as planner, Demand, Group, Labels, NodeState, Problem, Role};
+use slipway_planner::{self as planner, Labels, NodeState, Problem, Role};
 
+use self::groups::Groups;
 pub use self::member::Member;
 pub use self::wording::limit_message;
 use crate::catalog::Catalog;
 use crate::inventory::Inventory;
-use crate::inventory::pod::{Family, Place, PodRecord};
+use crate::inventory::pod::{Place, PodRecord};
 use crate::inventory::volumes::{self, Storage};
 
 /// A deleted pod that is due to be gone within this time is not worth buying a node to get round. One that is overdue
@@ -53,19 +55,12 @@ pub struct Snapshot {
     pub problem: Problem,
     /// One for each of the problem's nodes.
     pub members: Vec<Member>,
-    /// One for each of the problem's groups.
-    pub cohorts: Vec<Cohort>,
+    /// For each of the problem's groups, the pods that have no node, or one that is leaving.
+    pub waiting: Vec<Vec<Arc<PodRecord>>>,
     /// Pods that no node would help, and why.
     pub hindered: Vec<(Arc<PodRecord>, String)>,
     /// A sentence for each DaemonSet that no shape could hold.
     pub oversized_daemons: Vec<String>,
-}
-
-pub struct Cohort {
-    /// As `namespace/name`.
-    pub workload: String,
-    /// Those that have no node, or one that is leaving.
-    pub waiting: Vec<Arc<PodRecord>>,
 }
 
 impl Snapshot {
@@ -82,16 +77,19 @@ impl Snapshot {
             ..Problem::default()
         };
         let storage = Storage::new(&inventory, &catalog.attach_limits);
-        let (cohorts, hindered, by_family, by_demand) = Default::default();
-        let mut sorter = Sorter { problem, members, cohorts, hindered, by_family, by_demand, storage };
+        let (daemons, oversized_daemons) = daemons::all(&inventory, &catalog);
+        let groups = Groups::new(&inventory, daemons.iter().map(|daemon| &*daemon.demand));
+        let mut sorter = Sorter { problem, members, groups, waiting: Vec::new(), hindered: Vec::new(), storage };
         inventory.pods.iter().for_each(|pod| sorter.add(pod, &inventory, moment));
-        let oversized_daemons = sorter.add_daemons(&inventory, &catalog);
+        daemons.iter().for_each(|daemon| sorter.add_daemon(daemon));
         sorter.find_volumes();
 
-        let Sorter { mut problem, members, cohorts, hindered, .. } = sorter;
+        let Sorter { mut problem, members, groups, mut waiting, hindered, .. } = sorter;
+        problem.groups = groups.all;
+        waiting.resize(problem.groups.len(), Vec::new());
         problem.namespaces = namespaces(&inventory, &problem);
         problem.limits = limits(&inventory, &problem);
-        Self { inventory, catalog, now: moment.now, problem, members, cohorts, hindered, oversized_daemons }
+        Self { inventory, catalog, now: moment.now, problem, members, waiting, hindered, oversized_daemons }
     }
 
     pub fn member(&self, name: &str) -> Option<usize> {
@@ -112,17 +110,14 @@ fn find(members: &[Member], name: &str) -> Option<usize> {
 struct Sorter<'a> {
     problem: Problem,
     members: Vec<Member>,
-    cohorts: Vec<Cohort>,
+    groups: Groups<'a>,
+    waiting: Vec<Vec<Arc<PodRecord>>>,
     hindered: Vec<(Arc<PodRecord>, String)>,
-    /// A family is kept only once, so its address stands for it.
-    by_family: HashMap<(*const Family, Role), usize>,
-    /// For pods with volumes, which their family leaves out.
-    by_demand: HashMap<(*const Family, Role, Demand), usize>,
     storage: Storage<'a>,
 }
 
-impl Sorter<'_> {
-    fn add(&mut self, pod: &Arc<PodRecord>, inventory: &Inventory, moment: &Moment) {
+impl<'a> Sorter<'a> {
+    fn add(&mut self, pod: &'a Arc<PodRecord>, inventory: &Inventory, moment: &Moment) {
         let (role, is_live) = (pod.family.role, inventory.cluster_id.is_some());
         let home = match &pod.place {
             Place::Bound(node) => find(&self.members, node),
@@ -158,14 +153,17 @@ impl Sorter<'_> {
         if member.is_leaving() {
             let stays = pod.is_protected(moment.now)
                 && member.deadline().is_none_or(|end| end.duration_since(moment.now) > TIME_TO_BOOT);
-            if role != Role::Fixture && pod.ends.is_none() && (member.is_chosen || (pod.family.comes_back && !stays)) {
-                self.add_waiting(pod);
+            if role != Role::Fixture
+                && pod.ends.is_none()
+                && (member.is_chosen || (pod.family.owner.is_some() && !stays))
+            {
+                self.add_waiting(pod, pod.clone());
             }
         } else if pod.ends.is_none_or(|ends| ends.duration_since(moment.now).abs() > NEARLY_GONE) {
             let role = if pod.ends.is_some() { Role::Fixture } else { role };
             let group = self.group(pod, role).unwrap_or_else(|cause| {
                 self.hindered.push((pod.clone(), cause));
-                self.plain_group(pod, role)
+                self.groups.of(pod, role)
             });
             self.members[home].movable.extend((role != Role::Fixture).then(|| (group, pod.clone())));
             match self.problem.nodes[home].pods.last_mut().filter(|(last, _)| *last == group) {
@@ -176,48 +174,32 @@ impl Sorter<'_> {
     }
 
     /// Of a template's replicas, there may be volumes for only some.
-    fn add_pending(&mut self, pod: &Arc<PodRecord>) {
-        let Some((served, cause)) = self.storage.shortage(pod) else { return self.add_waiting(pod) };
+    fn add_pending(&mut self, pod: &'a Arc<PodRecord>) {
+        let Some((served, cause)) = self.storage.shortage(pod) else { return self.add_waiting(pod, pod.clone()) };
         let part = |count: usize| Arc::new(PodRecord { count, ..PodRecord::clone(pod) });
         self.hindered.push((part(pod.count - served), cause));
         if served > 0 {
-            self.add_waiting(&part(served));
+            self.add_waiting(pod, part(served));
         }
     }
 
-    fn add_waiting(&mut self, pod: &Arc<PodRecord>) {
+    /// `part` is the pod's own record, or one for some of its replicas.
+    fn add_waiting(&mut self, pod: &'a PodRecord, part: Arc<PodRecord>) {
         match self.group(pod, pod.family.role) {
             Ok(group) => {
-                self.problem.groups[group].pending += pod.count;
-                self.cohorts[group].waiting.push(pod.clone());
+                self.groups.all[group].pending += part.count;
+                self.waiting.resize(self.groups.all.len(), Vec::new());
+                self.waiting[group].push(part);
             }
-            Err(cause) => self.hindered.push((pod.clone(), cause)),
+            Err(cause) => self.hindered.push((part, cause)),
         }
     }
 
-    fn group(&mut self, pod: &PodRecord, role: Role) -> Result<usize, String> {
-        if pod.volumes.is_empty() {
-            return Ok(self.plain_group(pod, role));
-        }
-        let key = (Arc::as_ptr(&pod.family), role, self.storage.demand_of(pod)?);
-        Ok(self.by_demand.get(&key).copied().unwrap_or_else(|| {
-            let group = self.new_group(pod.family.workload.clone(), Arc::new(key.2.clone()), role);
-            *self.by_demand.entry(key).or_insert(group)
-        }))
-    }
-
-    fn plain_group(&mut self, pod: &PodRecord, role: Role) -> usize {
-        let key = (Arc::as_ptr(&pod.family), role);
-        self.by_family.get(&key).copied().unwrap_or_else(|| {
-            let group = self.new_group(pod.family.workload.clone(), pod.family.demand.clone(), role);
-            *self.by_family.entry(key).or_insert(group)
+    fn group(&mut self, pod: &'a PodRecord, role: Role) -> Result<usize, String> {
+        Ok(match pod.volumes.is_empty() {
+            true => self.groups.of(pod, role),
+            false => self.groups.with_volumes(pod, self.storage.demand_of(pod)?, role),
         })
-    }
-
-    fn new_group(&mut self, workload: String, demand: Arc<Demand>, role: Role) -> usize {
-        self.problem.groups.push(Group { demand, role, pending: 0 });
-        self.cohorts.push(Cohort { workload, waiting: Vec::new() });
-        self.cohorts.len() - 1
     }
 
     fn find_volumes(&mut self) {

@@ -4,8 +4,15 @@ use slipway_api::quantity::{self, Resources};
 use slipway_planner::{Reason, Requirement};
 
 use super::Snapshot;
+use crate::inventory::pod::PodRecord;
 
 impl Snapshot {
+    /// Why a node stays, one of whose pods has no other place.
+    pub fn explain_pin(&self, pod: Option<&PodRecord>, reason: &Reason) -> String {
+        let whose = pod.map(|pod| format!(" of {}", pod.workload())).unwrap_or_default();
+        format!("a pod{whose} fits nowhere else: {}", self.explain(reason))
+    }
+
     pub fn explain(&self, reason: &Reason) -> String {
         let all_of = |requirements: &[Requirement]| {
             requirements.iter().map(ToString::to_string).collect::<Vec<_>>().join(" and ")

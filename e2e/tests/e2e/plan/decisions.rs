@@ -207,3 +207,34 @@ fn a_static_pool_replaces_what_has_drifted() {
         (vec!["Drifted".into()], vec!["c6y.large".into(); 2])
     );
 }
+
+#[test]
+fn pods_of_one_size_are_each_counted_once_under_their_own_workload() {
+    let mut held = replica(0, "4", Some("held"));
+    held["metadata"]["annotations"] = json!({"karpenter.sh/do-not-disrupt": "true"});
+    let mut pool = on_demand_amd64();
+    pool["spec"]["limits"] = json!({"cpu": "32"});
+    let bare = ["one", "two"].map(|name| requesting(web(name, name), "4"));
+    let sets = [workload("Deployment", "api", 3, "4"), workload("StatefulSet", "db", 20, "4")];
+    let json = plan(&[&large_node("held")[..], &[pool, held], &bare, &sets].concat());
+
+    let mut counts = std::collections::BTreeMap::<&str, u64>::new();
+    let machines = entries(&json["keep"]).iter().chain(entries(&json["launch"]));
+    let placed = machines.flat_map(|one| one["pods"].as_object().unwrap()).map(|(name, count)| (name.as_str(), count));
+    let left = entries(&json["unschedulable"]).iter().map(|one| (text(&one["workload"]), &one["count"]));
+    placed.chain(left).for_each(|(name, count)| *counts.entry(name).or_default() += count.as_u64().unwrap());
+    let all = [("default/api", 3), ("default/db", 20), ("default/one", 1), ("default/two", 1), ("default/web", 1)];
+    assert_eq!(counts, all.into(), "{json}");
+    assert_eq!((&json["keep"][0]["pods"]["default/web"], launched_pods(&json)), (&json!(1), 3), "{json}");
+}
+
+#[test]
+fn a_label_that_only_a_daemon_selects_still_tells_pods_apart() {
+    let term = json!({"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": {"app": "noisy"}}});
+    let mut daemon = workload("DaemonSet", "agent", 1, "10m");
+    daemon["spec"]["template"]["spec"]["affinity"] =
+        json!({"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}});
+    let json = plan(&[daemon, workload("Deployment", "quiet", 2, "1"), workload("Deployment", "noisy", 2, "1")]);
+    let left = Vec::from_iter(entries(&json["unschedulable"]).iter().map(|one| text(&one["workload"])));
+    assert_eq!((launched_pods(&json), left), (2, vec!["default/noisy"]), "{json}");
+}
