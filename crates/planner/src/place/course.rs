@@ -112,7 +112,9 @@ impl Run<'_, '_> {
         let is_there =
             |domain: usize| self.state.domains[domain].count > 0 || self.assumed.contains(&(counter, domain));
         let mut is_seen: Vec<bool> = all.clone().map(is_there).collect();
-        let nodes = self.state.bins.iter().filter(|bin| bin.state != NodeState::Gone).map(|bin| bin.site);
+        // A node that this plan removes is still there while its pods are moved.
+        let is_gone = |node: usize| model.problem.nodes.get(node).is_some_and(|node| node.state == NodeState::Gone);
+        let nodes = self.state.bins.iter().enumerate().filter(|(node, _)| !is_gone(*node)).map(|(_, bin)| bin.site);
         let offers = routes.iter().filter(|route| route.offer.is_some()).map(|route| route.site);
         for domain in nodes.chain(offers).filter_map(|site| division.domain_of(&model.sites, site)) {
             is_seen[domain - division.offset] = true;

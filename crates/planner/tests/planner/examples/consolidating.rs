@@ -80,3 +80,13 @@ fn nodes_that_can_no_longer_be_bought_are_still_merged() {
     problem.nodes = vec![shape(4, 1.0).running(&[(0, 1)]); 2];
     assert_eq!(saving(&problem, 2).removed.len(), 1);
 }
+
+/// The scheduler counts its zone until it has gone, and so would bind none of its pods' successors.
+#[test]
+fn the_last_node_of_a_zone_that_is_no_longer_offered_keeps_its_spread_pods() {
+    let zone = |name: &str, price: f64| shape(4, price).in_zone(name);
+    let mut problem = problem([zone("a", 1.0)], [pods(0, "web", 1).spreading(spread(ZONE, "web"))]);
+    problem.nodes = vec![zone("a", 1.0).running(&[(0, 2)]), zone("b", 1.0).running(&[(0, 2)])];
+    let found = consolidate(&problem, 2, 0.0);
+    assert_eq!((found.plan, &found.pinned[&1].reason), (None, &Reason::Spread(topology(ZONE))));
+}
