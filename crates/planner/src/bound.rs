@@ -13,18 +13,7 @@ pub fn lower_bound(problem: &Problem, is_fixed: impl Fn(usize) -> bool) -> f64 {
     let present = (0..problem.nodes.len()).filter(|node| problem.nodes[*node].state != NodeState::Gone);
     let (fixed, loose): (Vec<usize>, Vec<usize>) = present.partition(|node| is_fixed(*node));
     let valued = planner.value_pods_on(&loose);
-
-    // Some of those pods could live for nothing on the nodes that stay.
-    let most_for_each = |resource: usize| {
-        let paying = valued.iter().filter(|(.., value)| *value > 0.0);
-        paying.map(|(group, _, value)| value / planner.model.rules[*group].size[resource]).fold(0.0, f64::max)
-    };
-    let rates: Vec<f64> = (0..planner.model.resources.len()).map(most_for_each).collect();
-    let spare = |node: &usize| {
-        let worths = planner.state.bins[*node].free.iter().zip(&rates).map(|(free, rate)| free * rate);
-        worths.fold(f64::INFINITY, f64::min)
-    };
-    let spare: f64 = fixed.iter().filter(|node| problem.nodes[**node].state == NodeState::Open).map(spare).sum();
+    let spare = planner.spare_worth(&valued, fixed.iter().copied());
     let worth: f64 = valued.iter().map(|(_, count, value)| value * *count as f64).sum();
     let kept: f64 = fixed.iter().map(|node| problem.nodes[*node].shape.price).sum();
     (kept + (worth - spare).max(0.0)).min(problem.cost())
@@ -41,5 +30,19 @@ impl Planner<'_> {
         let sites = (0..model.sites.shape_count()).chain(nodes.iter().map(|node| model.sites.of_node(*node)));
         let values = pack::values(model, &pods.iter().map(item).collect::<Vec<_>>(), sites.collect());
         pods.into_iter().zip(values).map(|((group, count), value)| (group, count, value)).collect()
+    }
+
+    /// How much of the valued pods' worth could, at most, live for nothing in the free room of these nodes.
+    pub(crate) fn spare_worth(&self, valued: &[(usize, usize, f64)], nodes: impl Iterator<Item = usize>) -> f64 {
+        let most_for_each = |resource: usize| {
+            let paying = valued.iter().filter(|(.., value)| *value > 0.0);
+            paying.map(|(group, _, value)| value / self.model.rules[*group].size[resource]).fold(0.0, f64::max)
+        };
+        let rates: Vec<f64> = (0..self.model.resources.len()).map(most_for_each).collect();
+        let spare = |node: usize| {
+            let worths = self.state.bins[node].free.iter().zip(&rates).map(|(free, rate)| free * rate);
+            worths.fold(f64::INFINITY, f64::min)
+        };
+        nodes.filter(|node| self.model.problem.nodes[*node].state == NodeState::Open).map(spare).sum()
     }
 }

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use fixedbitset::FixedBitSet;
+
 use crate::model::{Rules, fits};
 use crate::pack::Effort;
 use crate::{NodeState, Plan, Planner, Unplaced};
@@ -72,8 +74,8 @@ impl Planner<'_> {
 
     /// `budgets` say how many of their nodes may go at once. Pending pods are left out of account.
     pub fn consolidate(&mut self, candidates: &[Candidate], budgets: &[usize]) -> Consolidation {
-        let mut search = Search::default();
-        let mut ranked = self.most_wasteful_first(candidates);
+        let (mut ranked, waste) = self.most_wasteful_first(candidates);
+        let mut search = Search { waste, best: None, pinned: BTreeMap::new() };
         ranked.retain(|candidate| budgets[candidate.budget] > 0);
 
         let (mut size, mut retries) = (within(budgets, &ranked).len(), 0);
@@ -84,7 +86,9 @@ impl Planner<'_> {
                 break;
             }
             let pinned = search.pinned.len();
-            search.attempt(self, &set);
+            if search.could_gain_from(self, &set) {
+                search.attempt(self, &set);
+            }
             if search.pinned.len() > pinned && retries < RETRIES {
                 ranked.retain(|candidate| !search.pinned.contains_key(&candidate.node));
                 retries += 1;
@@ -103,7 +107,9 @@ impl Planner<'_> {
             if self.work > limit || (search.best.is_some() && tried >= PAIRED) {
                 break;
             }
-            if within(budgets, &set).len() == set.len() {
+            // A hopeless try can still show why a node must stay, which matters when none goes.
+            let is_worth_trying = search.best.is_none() || search.could_gain_from(self, &set);
+            if is_worth_trying && within(budgets, &set).len() == set.len() {
                 search.attempt(self, &set);
             }
         }
@@ -120,29 +126,41 @@ impl Planner<'_> {
         Consolidation { plan, pinned: search.pinned }
     }
 
-    fn most_wasteful_first(&self, candidates: &[Candidate]) -> Vec<Candidate> {
-        let problem = self.model.problem;
-        let valued = self.value_pods_on(&candidates.iter().map(|candidate| candidate.node).collect::<Vec<_>>());
-        let values: BTreeMap<usize, f64> = valued.into_iter().map(|(group, _, value)| (group, value)).collect();
-        let usefulness = |candidate: &Candidate| {
+    /// Also returns by how much their cost exceeds its lower bound.
+    fn most_wasteful_first(&self, candidates: &[Candidate]) -> (Vec<Candidate>, f64) {
+        let (problem, nodes) = (self.model.problem, nodes_of(candidates));
+        let valued = self.value_pods_on(&nodes);
+        let values: BTreeMap<usize, f64> = valued.iter().map(|(group, _, value)| (*group, *value)).collect();
+        let is_candidate: FixedBitSet = nodes.into_iter().collect();
+        let others = (0..problem.nodes.len()).filter(|node| !is_candidate.contains(*node));
+        let (mut waste, mut ranked) = (self.spare_worth(&valued, others), Vec::new());
+        for candidate in candidates {
             let worth: f64 =
                 problem.movable_on(candidate.node).map(|(group, count)| values[&group] * count as f64).sum();
-            (worth / problem.nodes[candidate.node].shape.price.max(f64::MIN_POSITIVE), *candidate)
-        };
-        let mut ranked: Vec<(f64, Candidate)> = candidates.iter().map(usefulness).collect();
+            let price = problem.nodes[candidate.node].shape.price;
+            waste += (price - worth).max(0.0);
+            ranked.push((worth / price.max(f64::MIN_POSITIVE), *candidate));
+        }
         ranked.sort_by(|a, b| a.0.total_cmp(&b.0));
-        ranked.into_iter().map(|(_, candidate)| candidate).collect()
+        (ranked.into_iter().map(|(_, candidate)| candidate).collect(), waste)
     }
 }
 
-#[derive(Default)]
 struct Search {
+    /// No plan saves more.
+    waste: f64,
     /// With what it saves beyond the least that it must.
     best: Option<(f64, Plan)>,
     pinned: BTreeMap<usize, Unplaced>,
 }
 
 impl Search {
+    fn could_gain_from(&self, planner: &Planner, set: &[Candidate]) -> bool {
+        let price: f64 = set.iter().map(|one| planner.model.problem.nodes[one.node].shape.price).sum();
+        let at_most = price.min(self.waste) - set.iter().map(|one| one.least_saving).sum::<f64>();
+        at_most + 1e-9 > self.best.as_ref().map_or(0.0, |(gain, _)| *gain)
+    }
+
     fn attempt(&mut self, planner: &mut Planner, set: &[Candidate]) {
         let (problem, plan) = (planner.model.problem, planner.replace_with(&nodes_of(set), Effort::QUICK));
         self.pinned.extend(pinned_by(planner, &plan));
