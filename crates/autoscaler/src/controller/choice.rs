@@ -128,7 +128,7 @@ impl Chooser {
         }
         let pods = snapshot.inventory.pods.iter().filter(|pod| pod.family.role != Role::Fixture && pod.ends.is_none());
         let demand =
-            pods.fold(Arc::as_ptr(&problem.shapes).addr() as u64, |sum, pod| sum.wrapping_add(hash(&pod.workload())));
+            pods.fold(Arc::as_ptr(&problem.shapes).addr() as u64, |sum, pod| sum.wrapping_add(hash(pod.workload())));
         match self.before.replace((demand, None)) {
             Some((earlier, before)) if earlier == demand => {
                 self.disappointments += u32::from(before.is_some_and(|before| problem.cost() >= before))

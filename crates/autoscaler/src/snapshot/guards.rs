@@ -11,11 +11,13 @@ use crate::inventory::Inventory;
 use crate::inventory::pod::{Family, PodRecord};
 use crate::inventory::selectors::label_requirements;
 
+type Label<'a> = (&'a str, &'a str);
+
 #[derive(Default)]
 pub struct Guards<'a> {
     all: Vec<Guard<'a>>,
     /// By namespace, and by a label that its pods must have if there is one, so that a pod is not tried against all.
-    index: HashMap<(&'a str, Option<(&'a str, &'a str)>), Vec<usize>>,
+    index: HashMap<(&'a str, Option<Label<'a>>), Vec<usize>>,
 }
 
 struct Guard<'a> {
