@@ -1,8 +1,10 @@
 //! Slipway's kinds, with their defaults and validation. Nothing here does I/O.
 
+mod check;
 pub mod cluster;
 pub mod condition;
 pub mod duration;
+pub mod ec2;
 pub mod kamaji;
 pub mod karpenter;
 pub mod machine;
@@ -18,7 +20,7 @@ use serde_json::json;
 
 pub use cluster::Cluster;
 pub use kamaji::TenantControlPlane;
-pub use karpenter::{NodeClaim, NodePool};
+pub use karpenter::{NodeClaim, NodePool, Provisioner};
 pub use machine::Machine;
 pub use provider::{LocalNodeClass, Provider};
 
@@ -37,7 +39,7 @@ pub fn management_crds(network: &cluster::Network) -> Vec<CustomResourceDefiniti
 
 /// The kinds that live in every cluster, beside the node classes of its providers.
 pub fn tenant_crds() -> Vec<CustomResourceDefinition> {
-    vec![karpenter::node_pool_crd(), NodeClaim::crd()]
+    vec![karpenter::node_pool_crd(), NodeClaim::crd(), karpenter::provisioner_crd()]
 }
 
 /// [`LocalNodeClass`], whose `spec` may be left out.

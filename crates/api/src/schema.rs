@@ -1,9 +1,13 @@
 //! Pieces of OpenAPI schema that the derive macros cannot express.
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
-    CustomResourceDefinition, JSON, JSONSchemaProps, ValidationRule,
+    CustomResourceDefinition, JSON, JSONSchemaProps, JSONSchemaPropsOrArray, ValidationRule,
 };
 use schemars::{Schema, SchemaGenerator, json_schema};
+use serde_json::Value;
+
+/// In a path, the step from a list to its items.
+pub(crate) const ITEMS: &str = "[]";
 
 /// A CEL rule that the API server enforces.
 pub(crate) fn rule(expression: &str, message: &str) -> Vec<ValidationRule> {
@@ -22,19 +26,70 @@ pub(crate) fn default_spec(crd: &mut CustomResourceDefinition) {
     set_default(crd, &["spec"], serde_json::json!({}));
 }
 
-pub(crate) fn set_default(crd: &mut CustomResourceDefinition, path: &[&str], value: serde_json::Value) {
-    fields(crd, path).for_each(|field| field.default = Some(JSON(value.clone())));
+/// A null then gets the default too.
+pub(crate) fn set_default(crd: &mut CustomResourceDefinition, path: &[&str], value: Value) {
+    edit(crd, path, |field| (field.default, field.nullable) = (Some(JSON(value.clone())), None));
+}
+
+pub(crate) fn set_choices(crd: &mut CustomResourceDefinition, path: &[&str], choices: Vec<Value>) {
+    edit(crd, path, |field| field.enum_ = Some(choices.iter().cloned().map(JSON).collect()));
 }
 
 /// Adds a rule to a field in this kind alone, where other kinds share the field's type.
 pub(crate) fn add_rule(crd: &mut CustomResourceDefinition, path: &[&str], expression: &str, message: &str) {
-    for field in fields(crd, path) {
-        field.x_kubernetes_validations.get_or_insert_default().extend(rule(expression, message));
+    edit(crd, path, |field| field.x_kubernetes_validations.get_or_insert_default().extend(rule(expression, message)));
+}
+
+/// Makes `names` the only required fields of an object.
+pub(crate) fn require(crd: &mut CustomResourceDefinition, path: &[&str], names: &[&str]) {
+    edit(crd, path, |object| object.required = Some(names.iter().map(|name| (*name).to_owned()).collect()));
+}
+
+/// Requires a field, except of an object that was stored without it through another version, and must stay writable.
+pub(crate) fn require_of_new(crd: &mut CustomResourceDefinition, path: &[&str], name: &str) {
+    let required = ValidationRule {
+        rule: format!("has(self.{name}) || (oldSelf.hasValue() && !has(oldSelf.value().{name}))"),
+        message: Some("is required in v1".to_owned()),
+        field_path: Some(format!(".{name}")),
+        reason: Some("FieldValueRequired".to_owned()),
+        optional_old_self: Some(true),
+        ..Default::default()
+    };
+    edit(crd, path, |object| object.x_kubernetes_validations.get_or_insert_default().push(required.clone()));
+}
+
+/// Serves the schema of `other` as a second version, which is not stored.
+pub(crate) fn serve_also(crd: &mut CustomResourceDefinition, name: &str, other: CustomResourceDefinition) {
+    for mut version in other.spec.versions {
+        (version.name, version.storage) = (name.to_owned(), false);
+        crd.spec.versions.push(version);
     }
 }
 
-fn fields<'a>(crd: &'a mut CustomResourceDefinition, path: &[&str]) -> impl Iterator<Item = &'a mut JSONSchemaProps> {
-    roots(crd).filter_map(|root| path.iter().try_fold(root, |field, name| field.properties.as_mut()?.get_mut(*name)))
+pub(crate) fn add_field(crd: &mut CustomResourceDefinition, parent: &[&str], name: &str, shape: JSONSchemaProps) {
+    edit(crd, parent, |object| drop(object.properties.get_or_insert_default().insert(name.to_owned(), shape.clone())));
+}
+
+pub(crate) fn of_type(name: &str) -> JSONSchemaProps {
+    JSONSchemaProps { type_: Some(name.to_owned()), ..Default::default() }
+}
+
+pub(crate) fn field(crd: &mut CustomResourceDefinition, path: &[&str]) -> JSONSchemaProps {
+    let mut copy = JSONSchemaProps::default();
+    edit(crd, path, |field| copy = field.clone());
+    copy
+}
+
+/// Changes a field in every version.
+pub(crate) fn edit(crd: &mut CustomResourceDefinition, path: &[&str], mut change: impl FnMut(&mut JSONSchemaProps)) {
+    for root in roots(crd) {
+        let field = path.iter().try_fold(root, |field, name| match &mut field.items {
+            Some(JSONSchemaPropsOrArray::Schema(items)) if *name == ITEMS => Some(&mut **items),
+            _ => field.properties.as_mut()?.get_mut(*name),
+        });
+        debug_assert!(field.is_some(), "the schema has no {path:?}");
+        field.map(&mut change);
+    }
 }
 
 fn roots(crd: &mut CustomResourceDefinition) -> impl Iterator<Item = &mut JSONSchemaProps> {

@@ -54,6 +54,7 @@ impl Disruption {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum ConsolidationPolicy {
     WhenEmpty,
+    #[serde(alias = "WhenUnderutilized")]
     WhenEmptyOrUnderutilized,
     Balanced,
 }

@@ -19,7 +19,7 @@ impl NodePool {
         let Template { metadata, spec } = &self.spec.template;
         // Taken apart in full, so that a new field cannot be forgotten here.
         let NodeSettings {
-            node_class_ref: NodeClassRef { group, kind, name },
+            node_class_ref: NodeClassRef { group, kind, name, for_pool: _ },
             requirements: _,
             taints,
             startup_taints,

@@ -1,12 +1,14 @@
-//! Karpenter's `karpenter.sh/v1` kinds, which live in each cluster.
+//! Karpenter's `karpenter.sh` kinds, which live in each cluster.
 
 mod disruption;
 mod hash;
 mod labels;
 mod node_claim;
 mod node_pool;
+mod provisioner;
 mod requirement;
 mod rules;
+mod spelling;
 mod validation;
 mod window;
 
@@ -18,8 +20,10 @@ pub use hash::HASH_VERSION;
 pub use labels::check_pair;
 pub use node_claim::*;
 pub use node_pool::*;
+pub use provisioner::*;
 pub use requirement::*;
-pub(crate) use rules::node_pool_crd;
+pub(crate) use rules::{node_pool_crd, provisioner_crd};
+pub use spelling::{KUBELET_ANNOTATION, Origin};
 pub use validation::check_node;
 
 /// Holds a NodeClaim and its Node until the machine has been drained and terminated.
@@ -43,6 +47,15 @@ pub struct NodeClassRef {
     pub kind: String,
     #[schemars(length(min = 1))]
     pub name: String,
+    /// A pool that brings class settings of its own has a variant of the class to itself. It is never stored.
+    #[serde(skip)]
+    pub for_pool: Option<String>,
+}
+
+impl NodeClassRef {
+    pub fn new(group: &str, kind: &str, name: &str) -> Self {
+        Self { group: group.to_owned(), kind: kind.to_owned(), name: name.to_owned(), for_pool: None }
+    }
 }
 
 /// Some of Karpenter's own examples give the class's `apiVersion` as its group.

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::rules::{self, MOST_LABELS, MOST_REQUIREMENTS, MOST_WEIGHT};
-use super::{Disruption, NodeClassRef, Requirement};
+use super::{Disruption, NodeClassRef, Origin, Requirement};
 use crate::condition::Condition;
 use crate::duration::Span;
 use crate::quantity::Resources;
@@ -17,7 +17,7 @@ pub const NODE_CLASS_READY: &str = "NodeClassReady";
 pub const NODE_REGISTRATION_HEALTHY: &str = "NodeRegistrationHealthy";
 
 /// The nodes that may be bought for pending pods, and when they may be removed.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, CustomResource, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, CustomResource, JsonSchema)]
 #[kube(group = "karpenter.sh", version = "v1", kind = "NodePool", status = "NodePoolStatus", category = "karpenter")]
 #[kube(doc = "The nodes that may be bought for pending pods, and when they may be removed.")]
 #[kube(printcolumn = r#"{"name": "NodeClass", "type": "string", "jsonPath": ".spec.template.spec.nodeClassRef.name"}"#)]
@@ -46,6 +46,8 @@ pub struct NodePoolSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 0))]
     pub replicas: Option<i64>,
+    #[serde(skip)]
+    pub origin: Origin,
 }
 
 /// What each of the pool's NodeClaims starts from.
@@ -92,7 +94,7 @@ pub struct NodeSettings {
     pub termination_grace_period: Option<Span>,
 }
 
-fn default_expiry() -> Span {
+pub(super) fn default_expiry() -> Span {
     Span::hours(720)
 }
 

@@ -1,14 +1,17 @@
 //! What the API server enforces on pools and claims. `validation` applies the same rules, in the same words.
 
-use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{CustomResourceDefinition, ValidationRule};
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
+    CustomResourceDefinition, JSONSchemaProps, ValidationRule,
+};
 use kube::CustomResourceExt;
 use schemars::{Schema, SchemaGenerator, json_schema};
 use serde_json::json;
 
-use super::NodePool;
 use super::labels::{self, KEY_PATTERN, LONGEST_KEY, LONGEST_VALUE, RESERVED_DOMAINS, VALUE_PATTERN};
+use super::{NodePool, Provisioner};
+use crate::ec2::EC2NodeClass;
 use crate::names::label::{HOSTNAME, NODE_POOL};
-use crate::schema::{add_rule, rule};
+use crate::schema::{self, add_rule, rule};
 
 pub const MOST_LABELS: usize = 100;
 pub const MOST_REQUIREMENTS: usize = 100;
@@ -26,19 +29,85 @@ pub const TOO_FEW_VALUES: &str = "minValues asks for more values than are listed
 pub const SCHEDULE_WITH_DURATION: &str = "schedule and duration must be set together";
 pub const STATIC_WEIGHT: &str = "a pool with replicas cannot have a weight";
 pub const STATIC_LIMITS: &str = "a pool with replicas can limit only its nodes";
+pub const ONE_PROVIDER: &str = "set exactly one of providerRef and provider";
+pub const TTL_OR_CONSOLIDATION: &str = "ttlSecondsAfterEmpty cannot be set while consolidation is enabled";
 
-/// Adds the rules that a Provider's default pool and a NodeClaim, which share these types, must not get.
+const SETTINGS: [&str; 3] = ["spec", "template", "spec"];
+const CLASS_REF: [&str; 4] = ["spec", "template", "spec", "nodeClassRef"];
+const DISRUPTION: [&str; 2] = ["spec", "disruption"];
+
+/// Serves v1, in which pools are stored, and v1beta1. Nothing converts between them, so both have every field.
+///
+/// The rules added here are those that a Provider's default pool and a NodeClaim, which share the types, must not get.
 pub fn node_pool_crd() -> CustomResourceDefinition {
     let mut crd = NodePool::crd();
     let same_mode = "has(self.replicas) == has(oldSelf.replicas)";
     add_rule(&mut crd, &["spec"], same_mode, "replicas cannot be added or removed; create another pool instead");
-    for field in ["group", "kind"] {
-        let path = ["spec", "template", "spec", "nodeClassRef", field];
-        add_rule(&mut crd, &path, "self == oldSelf", "cannot be changed; create another pool instead");
-    }
+    let is_fixed = "cannot be changed; create another pool instead";
+    add_rule(&mut crd, &[&CLASS_REF[..], &["group"]].concat(), "self == oldSelf", is_fixed);
+    let same_kind =
+        "(has(self.kind) ? self.kind : 'EC2NodeClass') == (has(oldSelf.kind) ? oldSelf.kind : 'EC2NodeClass')";
+    add_rule(&mut crd, &CLASS_REF, same_kind, &format!("kind {is_fixed}"));
     let leaves_pool_label = format!("self.all(requirement, requirement.key != '{NODE_POOL}')");
     add_rule(&mut crd, &["spec", "template", "spec", "requirements"], &leaves_pool_label, NODE_POOL_LABEL);
+    add_beta_fields(&mut crd);
+
+    let beta = with_beta_rules(crd.clone());
+    for field in ["group", "kind"] {
+        schema::require_of_new(&mut crd, &CLASS_REF, field);
+    }
+    schema::serve_also(&mut crd, "v1beta1", beta);
     crd
+}
+
+fn add_beta_fields(crd: &mut CustomResourceDefinition) {
+    let kubelet = schema::field(&mut EC2NodeClass::crd(), &["spec", "kubelet"]);
+    let expiry = schema::field(crd, &[&SETTINGS[..], &["expireAfter"]].concat());
+    let empty = JSONSchemaProps { max_properties: Some(0), ..schema::of_type("object") };
+    for (parent, name, shape, successor) in [
+        (&SETTINGS[..], "kubelet", kubelet, "v1 has it in the node class"),
+        (&SETTINGS, "resources", empty, "it is always empty"),
+        (&CLASS_REF, "apiVersion", schema::of_type("string"), "v1 has group"),
+        (&DISRUPTION, "expireAfter", JSONSchemaProps { default: None, ..expiry }, "v1 has it in template.spec"),
+    ] {
+        let description = Some(format!("From v1beta1; {successor}."));
+        schema::add_field(crd, parent, name, JSONSchemaProps { description, ..shape });
+    }
+    schema::require(crd, &CLASS_REF, &["name"]);
+    let one_expiry = "!has(self.disruption.expireAfter) \
+                      || self.template.spec.expireAfter in ['720h', self.disruption.expireAfter]";
+    add_rule(crd, &["spec"], one_expiry, "disruption.expireAfter and template.spec.expireAfter differ; remove one");
+}
+
+fn with_beta_rules(mut crd: CustomResourceDefinition) -> CustomResourceDefinition {
+    let policy = [&DISRUPTION[..], &["consolidationPolicy"]].concat();
+    schema::set_choices(&mut crd, &policy, vec![json!("WhenEmpty"), json!("WhenUnderutilized")]);
+    schema::set_default(&mut crd, &policy, json!("WhenUnderutilized"));
+    schema::set_default(&mut crd, &DISRUPTION, json!({"consolidationPolicy": "WhenUnderutilized"}));
+    schema::edit(&mut crd, &[&DISRUPTION[..], &["consolidateAfter"]].concat(), |field| field.default = None);
+    let empty_waits = "self.consolidationPolicy != 'WhenEmpty' || has(self.consolidateAfter)";
+    add_rule(&mut crd, &DISRUPTION, empty_waits, "WhenEmpty needs consolidateAfter");
+    let no_wait = "self.consolidationPolicy != 'WhenUnderutilized' \
+                   || self.?consolidateAfter.orValue('0s') in ['0s', 'Never']";
+    add_rule(&mut crd, &DISRUPTION, no_wait, "in v1beta1, WhenUnderutilized takes no consolidateAfter but Never");
+    crd
+}
+
+pub fn provisioner_crd() -> CustomResourceDefinition {
+    let mut crd = Provisioner::crd();
+    let description = Some("Only containerd can be launched.".to_owned());
+    let runtime = JSONSchemaProps { description, ..schema::of_type("string") };
+    schema::add_field(&mut crd, &["spec", "kubeletConfiguration"], "containerRuntime", runtime);
+    schema::edit(&mut crd, &["spec", "labels"], |field| field.x_kubernetes_validations = Some(for_labels()));
+    crd
+}
+
+pub fn for_provisioner() -> Vec<ValidationRule> {
+    let not_both = "!has(self.ttlSecondsAfterEmpty) || !self.?consolidation.?enabled.orValue(false)";
+    vec![
+        on(".providerRef", "has(self.providerRef) != has(self.provider)", ONE_PROVIDER),
+        on(".ttlSecondsAfterEmpty", not_both, TTL_OR_CONSOLIDATION),
+    ]
 }
 
 pub fn for_pool() -> Vec<ValidationRule> {

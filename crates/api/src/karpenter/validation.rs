@@ -9,7 +9,8 @@ use serde_json::{Value, json};
 
 use super::labels::{self, check_pair};
 use super::rules::{self, EFFECTS, MOST_BUDGETS, MOST_LABELS, MOST_MIN_VALUES, MOST_REQUIREMENTS, MOST_WEIGHT};
-use super::{Budget, NodeClassRef, NodePool, NodePoolSpec, NodeSettings, Operator, Requirement, Template};
+use super::{Budget, NodeClassRef, NodePool, NodePoolSpec, NodeSettings, Operator, Provisioner, Requirement, Template};
+use crate::check::{at, at_most, require, under};
 use crate::names::label;
 use crate::quantity::NODES;
 
@@ -23,6 +24,16 @@ impl NodePool {
     pub fn check(&self) -> Result<(), String> {
         at("metadata.name", check_pair("label", label::NODE_POOL, &self.name_any()))?;
         under("spec", check_spec(&self.spec))
+    }
+}
+
+impl Provisioner {
+    /// As [`NodePool::check`], with the paths of a Provisioner.
+    pub fn check(&self) -> Result<(), String> {
+        self.as_pool()?.check().map_err(|fault| {
+            let moved = ["spec.template.spec", "spec.template.metadata", "spec.template"];
+            moved.iter().find_map(|path| Some(format!("spec{}", fault.strip_prefix(path)?))).unwrap_or(fault)
+        })
     }
 }
 
@@ -96,7 +107,7 @@ fn check_free(key: &str) -> Result<(), String> {
 }
 
 fn check_settings(settings: &NodeSettings) -> Result<(), String> {
-    let NodeClassRef { group, kind, name } = &settings.node_class_ref;
+    let NodeClassRef { group, kind, name, .. } = &settings.node_class_ref;
     for (field, value) in [("group", group), ("kind", kind), ("name", name)] {
         require(!value.is_empty(), &format!("nodeClassRef.{field}"), "must not be empty")?;
     }
@@ -148,29 +159,11 @@ fn check_budget(budget: &Budget) -> Result<(), String> {
     budget.window().map(drop)
 }
 
-fn at_most(most: usize, entries: usize) -> Result<(), String> {
-    if entries > most { Err(format!("has {entries} entries, and may have {most}")) } else { Ok(()) }
-}
-
 fn from_one_to(most: i32, number: Option<i32>) -> Result<(), String> {
     match number {
         Some(number) if !(1..=most).contains(&number) => Err(format!("is {number}, and must be from 1 to {most}")),
         _ => Ok(()),
     }
-}
-
-fn require(holds: bool, field: &str, cause: &str) -> Result<(), String> {
-    if holds { Ok(()) } else { Err(format!("{field}: {cause}")) }
-}
-
-/// Gives a bare cause its field.
-fn at(field: &str, outcome: Result<(), String>) -> Result<(), String> {
-    outcome.map_err(|cause| format!("{field}: {cause}"))
-}
-
-/// Lengthens the path that a fault starts with.
-fn under(parent: &str, outcome: Result<(), String>) -> Result<(), String> {
-    outcome.map_err(|fault| format!("{parent}.{fault}"))
 }
 
 #[cfg(test)]

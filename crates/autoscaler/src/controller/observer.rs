@@ -61,8 +61,7 @@ impl Observer {
             let (crd, name, grant) =
                 (&provider.node_class().spec, provider.name(), management.grant(&cluster, provider));
             for object in objects.list() {
-                let reference =
-                    NodeClassRef { group: crd.group.clone(), kind: crd.names.kind.clone(), name: object.name_any() };
+                let reference = NodeClassRef::new(&crd.group, &crd.names.kind, &object.name_any());
                 inventory.classes.insert(reference, grant.clone().and_then(|_| class(world, provider, &object)));
             }
             inventory.class_kinds.push((crd.group.clone(), crd.names.kind.clone()));

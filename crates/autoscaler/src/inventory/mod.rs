@@ -116,7 +116,7 @@ impl Inventory {
     }
 
     pub(crate) fn class(&self, reference: &NodeClassRef) -> Result<&Class, Finding> {
-        let NodeClassRef { group, kind, name } = reference;
+        let NodeClassRef { group, kind, name, .. } = reference;
         let cause = match self.classes.get(reference) {
             Some(class) => return class.as_ref().map_err(Finding::clone),
             None if self.class_kinds.is_empty() || self.serves(reference) => format!("there is no {kind} named {name}"),

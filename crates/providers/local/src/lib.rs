@@ -108,7 +108,7 @@ impl Provider for Local {
     fn default_spec(&self) -> ProviderSpec {
         let mut pool = NodePoolSpec::default();
         let (group, kind) = (self.node_class.spec.group.clone(), self.node_class.spec.names.kind.clone());
-        pool.template.spec.node_class_ref = NodeClassRef { group, kind, name: "default".to_owned() };
+        pool.template.spec.node_class_ref = NodeClassRef { group, kind, name: "default".to_owned(), for_pool: None };
         pool.template.spec.expire_after = Span::never();
         pool.disruption = Disruption {
             consolidation_policy: ConsolidationPolicy::WhenEmpty,

@@ -121,7 +121,7 @@ impl Inputs {
                     new.read::<LocalNodeClass>(|_| Ok(()))?;
                 }
                 new.check(|| ClassSettings::from_spec(spec).map(drop).map_err(|bad| bad.to_string()))?;
-                let class = NodeClassRef { group: manifest.group().to_owned(), kind: kind.to_owned(), name: new.key };
+                let class = NodeClassRef::new(manifest.group(), kind, &new.key);
                 self.classes.insert(class, spec.clone());
             }
         }

@@ -67,11 +67,8 @@ impl Supply<'_> {
             .as_ref()
             .filter(|_| self.catalog.is_none())
             .and_then(|site| self.classes.keys().find(|reference| site.provider_of(reference).is_some()));
-        spec.template.spec.node_class_ref = of_site.cloned().unwrap_or_else(|| NodeClassRef {
-            group: EC2_GROUP.to_owned(),
-            kind: EC2_CLASS.to_owned(),
-            name: "default".to_owned(),
-        });
+        spec.template.spec.node_class_ref =
+            of_site.cloned().unwrap_or_else(|| NodeClassRef::new(EC2_GROUP, EC2_CLASS, "default"));
         spec.template.spec.requirements = ASSUMED.map(|(key, value)| Requirement::is(key, value)).into();
         NodePool::new(ASSUMED_POOL, spec)
     }
