@@ -1,6 +1,7 @@
 //! Instance types with their prices, and the offerings that they make under a node class. Does no I/O.
 
 mod class;
+mod export;
 mod labels;
 mod size;
 mod table;
@@ -32,10 +33,13 @@ pub struct InstanceType {
     pub on_demand_price: f64,
     /// `None`: not sold as spot.
     pub spot_price: Option<f64>,
+    /// In place of `spot_price`, for some of `zones`.
+    pub zone_spot_prices: BTreeMap<String, f64>,
     pub cpus: u32,
     pub memory_mib: u32,
     pub arch: String,
     pub cpu_manufacturer: String,
+    pub clock_mhz: u32,
     pub hypervisor: String,
     pub gpus: u32,
     pub gpu_manufacturer: String,
@@ -50,6 +54,8 @@ pub struct InstanceType {
     /// How many pods can have a network interface of their own.
     pub pod_interfaces: u32,
     pub network_mbps: u32,
+    pub ebs_mbps: u32,
+    pub encrypts_in_transit: Option<bool>,
     /// Each is a zone's whole name, or one letter that follows the region's.
     pub zones: Vec<String>,
 }
@@ -62,6 +68,11 @@ impl Catalog {
     /// Reads a CSV file.
     pub fn parse(bytes: &[u8]) -> Result<Self, BadCatalog> {
         table::read(bytes).map(Self::new)
+    }
+
+    /// The file that [`parse`](Self::parse) reads.
+    pub fn to_csv(&self) -> String {
+        export::write(&self.types)
     }
 
     /// A few invented types, for trying things out.
@@ -82,8 +93,9 @@ impl Catalog {
             let capacity = Arc::new(size::capacity(one, class));
             let allocatable = Arc::new(size::allocatable(one, class, &capacity));
             let prices = [(ON_DEMAND, one.on_demand_price)].into_iter().chain(one.spot_price.map(|spot| (SPOT, spot)));
-            for (capacity_type, price_per_hour) in prices {
+            for (capacity_type, price) in prices {
                 for zone in &one.zones {
+                    let own_price = one.zone_spot_prices.get(zone).filter(|_| capacity_type == SPOT);
                     let place = places
                         .entry((zone, capacity_type))
                         .or_insert_with(|| labels::of_place(region, zone, capacity_type, class).into());
@@ -91,7 +103,7 @@ impl Catalog {
                         labels: type_labels.with(place.clone()),
                         capacity: capacity.clone(),
                         allocatable: allocatable.clone(),
-                        price_per_hour,
+                        price_per_hour: own_price.copied().unwrap_or(price),
                     });
                 }
             }

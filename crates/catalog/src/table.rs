@@ -8,12 +8,14 @@ use crate::InstanceType;
 
 pub const MAX_BYTES: usize = 8 << 20;
 pub const MAX_TYPES: usize = 10_000;
-const MAX_ZONES: usize = 26;
+/// A region has a few, but an account may add dozens of Local and Wavelength Zones.
+const MAX_ZONES: usize = 100;
 /// Far above any real price, and low enough for sums to stay exact to a fraction of a cent.
 const MAX_PRICE: f64 = 1e6;
 
 const NAME: &str = "instance_type";
 const PRICE: &str = "on_demand_usd_per_hour";
+const ZONE_PRICES: &str = "spot_usd_per_hour_by_zone";
 const REQUIRED: [&str; 4] = [NAME, PRICE, "vcpu", "memory_mib"];
 
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -102,6 +104,10 @@ fn column_name(text: &str) -> String {
     text.to_lowercase().replace([' ', '-'], "_")
 }
 
+fn price(text: &str) -> Option<f64> {
+    text.trim_start_matches('$').parse().ok().filter(|price| (0.0..=MAX_PRICE).contains(price))
+}
+
 struct Row<'a> {
     line: u64,
     cells: &'a StringRecord,
@@ -118,15 +124,19 @@ impl Row<'_> {
         }
         let on_demand_price = self.price(PRICE)?.unwrap_or_default();
         let spot_price = self.price("spot_usd_per_hour")?;
-        let is_spot = self.flag("spot_supported")?.unwrap_or(spot_price.is_some());
+        let zones = self.zones()?;
+        let zone_spot_prices = self.zone_prices(&zones)?;
+        let is_spot = self.flag("spot_supported")?.unwrap_or(spot_price.is_some() || !zone_spot_prices.is_empty());
         Ok(InstanceType {
             name: self.label_value(NAME, self.text(NAME).to_owned())?,
             on_demand_price,
             spot_price: is_spot.then(|| spot_price.unwrap_or(on_demand_price)),
+            zone_spot_prices,
             cpus: self.positive("vcpu")?,
             memory_mib: self.positive("memory_mib")?,
             arch: self.arch()?,
             cpu_manufacturer: self.name("cpu_manufacturer")?,
+            clock_mhz: self.count("cpu_clock_mhz")?,
             hypervisor: self.name("hypervisor")?,
             gpus: self.count("gpu_count")?,
             gpu_manufacturer: self.name("gpu_manufacturer")?,
@@ -138,7 +148,9 @@ impl Row<'_> {
             addresses_per_interface: self.count("ipv4_per_eni")?,
             pod_interfaces: self.count("ref_pod_eni")?,
             network_mbps: self.count("network_mbps")?,
-            zones: self.zones()?,
+            ebs_mbps: self.count("ebs_mbps")?,
+            encrypts_in_transit: self.flag("encryption_in_transit")?,
+            zones,
         })
     }
 
@@ -156,9 +168,17 @@ impl Row<'_> {
         if text.is_empty() {
             return Ok(None);
         }
-        let price = text.trim_start_matches('$').parse().ok().filter(|price| (0.0..=MAX_PRICE).contains(price));
         let fault = "is not a price; write a number from 0 to 1000000 with a decimal point, such as 0.085";
-        price.map(Some).ok_or_else(|| self.bad(column, fault))
+        price(text).map(Some).ok_or_else(|| self.bad(column, fault))
+    }
+
+    fn zone_prices(&self, zones: &[String]) -> Result<BTreeMap<String, f64>, BadCatalog> {
+        let read = |pair: &str| {
+            let (zone, amount) = pair.split_once('=')?;
+            Some((zones.iter().find(|known| known.eq_ignore_ascii_case(zone))?.clone(), price(amount)?))
+        };
+        let prices: Option<_> = self.text(ZONE_PRICES).split_whitespace().map(read).collect();
+        prices.ok_or_else(|| self.bad(ZONE_PRICES, "must give prices for zones of this row, such as a=0.03 b=0.04"))
     }
 
     fn count(&self, column: &str) -> Result<u32, BadCatalog> {

@@ -6,7 +6,7 @@ use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
 use slipway_api::names::label;
 use slipway_api::quantity::{CPU, EPHEMERAL_STORAGE, MEMORY, PODS};
-use slipway_catalog::{Catalog, ClassSettings, DEFAULT_REGION, MAX_BYTES, MAX_TYPES};
+use slipway_catalog::{Catalog, ClassSettings, DEFAULT_REGION, InstanceType, MAX_BYTES, MAX_TYPES};
 use slipway_provider::Offering;
 
 const HEADER: &str = "instance_type,on_demand_usd_per_hour,vcpu,memory_mib";
@@ -128,6 +128,21 @@ fn spot_without_a_price_saves_nothing_and_comes_last() {
 }
 
 #[test]
+fn optional_columns_give_spot_prices_by_zone_and_more_labels() {
+    let header = format!("{HEADER},spot_usd_per_hour_by_zone,cpu_clock_mhz,ebs_mbps,encryption_in_transit");
+    let catalog = Catalog::parse(format!("{header}\nm,1,1,999,a=0.2 c=0.3,3100,4750,false").as_bytes()).unwrap();
+    let offerings = catalog.offerings("r", &ClassSettings::default());
+    assert_eq!(Vec::from_iter(offerings.iter().map(|one| one.price_per_hour)), [1.0, 1.0, 1.0, 0.2, 1.0, 0.3]);
+    let facts = ["cpu-sustained-clock-speed-mhz", "ebs-bandwidth", "encryption-in-transit-supported"];
+    let values = facts.map(|fact| offerings[0].label(&format!("karpenter.k8s.aws/instance-{fact}")));
+    assert_eq!(values, ["3100", "4750", "false"]);
+    for cell in ["d=0.2", "a=cheap", "0.2"] {
+        let error = Catalog::parse(format!("{header}\nm,1,1,999,{cell},,,").as_bytes()).unwrap_err().to_string();
+        assert!(error.starts_with("line 2, column spot_usd_per_hour_by_zone"), "{error}");
+    }
+}
+
+#[test]
 fn files_are_read_as_spreadsheets_save_them() {
     let plain = format!("{HEADER}\nm1.small,0.5,2,4096\n");
     let utf16: Vec<u8> = format!("\u{feff}{plain}").encode_utf16().flat_map(u16::to_le_bytes).collect();
@@ -178,8 +193,36 @@ fn a_bad_class_is_refused_with_its_field() {
     }
 }
 
+prop_compose! {
+    fn instance_type()(
+        name in "[a-z][0-9]\\.[a-z0-9]{1,8}",
+        (on_demand_price, spot_price) in (0.0..1e6, prop::option::of(0.0..1.0)),
+        zones in prop::collection::btree_map("[a-f]|[a-z]{2}-[1-3][a-c]", prop::option::of(0.0..9.0), 1..5),
+        (cpus, memory_mib, arch) in (1..u32::MAX, 1..u32::MAX, "amd64|arm64"),
+        [cpu_manufacturer, hypervisor, gpu_manufacturer, gpu_name] in prop::array::uniform("([a-z](-[a-z0-9])?)?"),
+        [gpus, gpu_memory_mib, neuron_devices, local_nvme_gb, clock_mhz] in prop::array::uniform(0..9u32),
+        [interfaces, addresses_per_interface, pod_interfaces, network_mbps, ebs_mbps] in any::<[u32; 5]>(),
+        encrypts_in_transit in any::<Option<bool>>(),
+    ) -> InstanceType {
+        InstanceType {
+            zone_spot_prices: zones.iter().filter_map(|(zone, price)| Some((zone.clone(), (*price)?))).collect(),
+            zones: zones.into_keys().collect(),
+            name, on_demand_price, spot_price, cpus, memory_mib, arch, cpu_manufacturer, clock_mhz, hypervisor, gpus,
+            gpu_manufacturer, gpu_name, gpu_memory_mib, neuron_devices, local_nvme_gb, interfaces,
+            addresses_per_interface, pod_interfaces, network_mbps, ebs_mbps, encrypts_in_transit,
+        }
+    }
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+    #[test]
+    fn what_is_exported_is_read_back(mut types in prop::collection::vec(instance_type(), 1..4)) {
+        types.iter_mut().enumerate().for_each(|(index, one)| one.name += &index.to_string());
+        let catalog = Catalog::new(types);
+        prop_assert_eq!(Catalog::parse(catalog.to_csv().as_bytes()), Ok(catalog));
+    }
 
     #[test]
     fn whatever_is_accepted_gives_sound_offerings(
