@@ -1,5 +1,6 @@
 //! Drives the real `slipway` binary as a user would, for the end-to-end tests and the benchmarks.
 
+pub mod aws;
 mod installation;
 pub mod internet;
 mod kubectl;

@@ -2,6 +2,7 @@
 
 mod go;
 mod packages;
+mod python;
 mod shell;
 mod unpacked;
 
@@ -11,6 +12,7 @@ use std::process::{Command, ExitCode};
 
 use crate::go::Go;
 use crate::packages::{FOR_FULL_TESTS, FOR_NODES, FOR_TESTS, IP};
+use crate::python::Python;
 use crate::shell::{Outcome, as_root, cargo, run};
 
 const USAGE: &str = "\
@@ -68,6 +70,7 @@ fn test(arguments: &[String]) -> Outcome {
     run(as_root(&slipway).arg("fetch").args(if full { &["--kubernetes", "1.33"][..] } else { &[] }))?;
     run(&mut Command::new(slipway.with_file_name("fetch-test-tools")))?;
     unpacked::registry(&target_dir()?)?;
+    Python::ensure(&target_dir()?)?;
 
     let cargo_test = |options: &[&str]| {
         let mut test = cargo("test");
@@ -95,6 +98,7 @@ fn bench(part: &str) -> Outcome {
         return run(Command::new(programs.join("slipway-bench")).arg(part));
     }
     packages::ensure(&[FOR_NODES, &[IP]].concat())?;
+    Python::ensure(&target_dir()?)?;
     run(as_root(&programs.join("slipway")).arg("fetch"))?;
     run(as_root(&programs.join("slipway-bench")).arg(part))
 }
@@ -106,6 +110,7 @@ fn lint() -> Outcome {
     run(Command::new("shellcheck")
         .args([".ci/run", "e2e/guest/init", "e2e/guest/first-boot.sh", "e2e/guest/second-boot.sh"])
         .current_dir(shell::workspace()))?;
+    Python::ensure(&target_dir()?)?.lint()?;
     Go::find(|| Ok(build(&["--all-targets"])?.join("fetch-test-tools")))?.lint()
 }
 

@@ -36,10 +36,11 @@ pub const FOR_FULL_TESTS: &[Need] = &[
 ];
 
 pub fn ensure(needs: &[Need]) -> Outcome {
-    let missing: Vec<&Need> = needs.iter().filter(|(program, _)| !is_installed(program)).collect();
-    if missing.is_empty() {
-        return Ok(());
-    }
+    let missing: Vec<Need> = needs.iter().copied().filter(|(program, _)| !is_installed(program)).collect();
+    if missing.is_empty() { Ok(()) } else { install(&missing) }
+}
+
+pub fn install(missing: &[Need]) -> Outcome {
     if !is_installed("apt-get") {
         let list: Vec<String> =
             missing.iter().map(|(program, package)| format!("\n  {program} (on Debian, in {package})")).collect();

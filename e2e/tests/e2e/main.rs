@@ -5,6 +5,7 @@ mod addons;
 mod attached;
 mod autoscaling;
 mod availability;
+mod aws_calls;
 mod bad_input;
 mod cgroup_v2;
 mod control_planes;
