@@ -81,6 +81,10 @@ impl Facts {
         let is_default =
             |card: &&Element| card.text("networkCardIndex") == item.text("networkInfo/defaultNetworkCardIndex");
         let interfaces = cards.iter().find(is_default).and_then(|card| card.optional("maximumNetworkInterfaces"));
+        // "25 Gigabit" is of all cards together. Where it is "Up to 25 Gigabit", the baseline is what lasts.
+        let performance = item.text("networkInfo/networkPerformance");
+        let steady = performance.strip_suffix(" Gigabit").and_then(|number| number.parse().ok());
+        let baseline = cards.iter().filter_map(|card| card.optional::<f64>("baselineBandwidthInGbps")).sum();
         let has_nvme = item.text("instanceStorageInfo/nvmeSupport") != "unsupported";
         let is_ebs_optimized = item.text("ebsInfo/ebsOptimizedSupport") == "default";
         let of = InstanceType {
@@ -100,9 +104,7 @@ impl Facts {
             ebs_mbps: if is_ebs_optimized { count("ebsInfo/ebsOptimizedInfo/maximumBandwidthInMbps") } else { 0 },
             interfaces: interfaces.unwrap_or(count("networkInfo/maximumNetworkInterfaces")),
             addresses_per_interface: count("networkInfo/ipv4AddressesPerInterface"),
-            network_mbps: thousands(
-                cards.iter().filter_map(|card| card.optional::<f64>("baselineBandwidthInGbps")).sum(),
-            ),
+            network_mbps: thousands(steady.unwrap_or(baseline)),
             encrypts_in_transit: item.optional("networkInfo/encryptionInTransitSupported"),
             ..InstanceType::default()
         };
