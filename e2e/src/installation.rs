@@ -198,7 +198,7 @@ impl Drop for Slipway {
     }
 }
 
-fn print_tail(log: &Path) {
+pub(crate) fn print_tail(log: &Path) {
     let text = fs::read_to_string(log).unwrap_or_default();
     let lines: Vec<&str> = text.lines().collect();
     eprintln!("--- {}\n{}", log.display(), lines[lines.len().saturating_sub(12)..].join("\n"));

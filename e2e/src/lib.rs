@@ -1,6 +1,7 @@
 //! Drives the real `slipway` binary as a user would, for the end-to-end tests and the benchmarks.
 
 pub mod aws;
+pub mod boot;
 mod installation;
 pub mod internet;
 mod kubectl;

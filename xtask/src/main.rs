@@ -71,6 +71,7 @@ fn test(arguments: &[String]) -> Outcome {
     run(&mut Command::new(slipway.with_file_name("fetch-test-tools")))?;
     unpacked::registry(&target_dir()?)?;
     Python::ensure(&target_dir()?)?;
+    unpacked::cloud_init(&target_dir()?)?;
 
     let cargo_test = |options: &[&str]| {
         let mut test = cargo("test");
@@ -109,6 +110,7 @@ fn lint() -> Outcome {
     run(cargo("clippy").args(["--locked", "--workspace", "--all-targets", "--", "-D", "warnings"]))?;
     run(Command::new("shellcheck")
         .args([".ci/run", "e2e/guest/init", "e2e/guest/first-boot.sh", "e2e/guest/second-boot.sh"])
+        .args(["e2e/boot/boot.sh", "crates/user-data/src/hosted/join.sh"])
         .current_dir(shell::workspace()))?;
     Python::ensure(&target_dir()?)?.lint()?;
     Go::find(|| Ok(build(&["--all-targets"])?.join("fetch-test-tools")))?.lint()

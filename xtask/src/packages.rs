@@ -23,6 +23,12 @@ pub const FOR_TESTS: &[Need] = &[
     ("skopeo", "skopeo"),
     ("tinyproxy", "tinyproxy-bin"),
     ("update-ca-certificates", "ca-certificates"),
+    // What cloud-init imports.
+    ("/usr/lib/python3/dist-packages/configobj/__init__.py", "python3-configobj"),
+    ("/usr/lib/python3/dist-packages/jinja2/__init__.py", "python3-jinja2"),
+    ("/usr/lib/python3/dist-packages/jsonpatch.py", "python3-jsonpatch"),
+    ("/usr/lib/python3/dist-packages/requests/__init__.py", "python3-requests"),
+    ("/usr/lib/python3/dist-packages/yaml/__init__.py", "python3-yaml"),
 ];
 pub const FOR_FULL_TESTS: &[Need] = &[
     ("qemu-system-x86_64", "qemu-system-x86"),

@@ -11,6 +11,11 @@ pub fn registry(target_dir: &Path) -> Outcome<PathBuf> {
     once(target_dir.join("test-tools/docker-registry"), |staging| unpack("docker-registry", staging))
 }
 
+/// Installing it would have it take over this machine's next boot.
+pub fn cloud_init(target_dir: &Path) -> Outcome<PathBuf> {
+    once(target_dir.join("test-tools/cloud-init"), |staging| unpack("cloud-init", staging))
+}
+
 /// Installing it would put this machine behind a firewall.
 pub fn firewalld(target_dir: &Path) -> Outcome<PathBuf> {
     let packages = ["firewalld", "python3-firewall"];

@@ -32,7 +32,10 @@ pub fn render(cluster: &Eks, node: &Node, own: &str) -> Result<String> {
         let command = toml::toml! {
             commands = [
                 ["apiclient", "ephemeral-storage", "init"],
-                ["apiclient", "ephemeral-storage", "bind", "--dirs", "/var/lib/containerd", "/var/lib/kubelet", "/var/log/pods"]
+                [
+                    "apiclient", "ephemeral-storage", "bind",
+                    "--dirs", "/var/lib/containerd", "/var/lib/kubelet", "/var/log/pods"
+                ]
             ]
             essential = true
             mode = "always"

@@ -13,6 +13,7 @@ mod disruption;
 mod helm;
 mod images;
 mod isolation;
+mod joining;
 mod leftovers;
 mod manifests;
 mod node_pools;

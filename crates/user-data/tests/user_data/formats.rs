@@ -96,8 +96,8 @@ fn al2023_tells_a_node_config_from_a_script() {
 
 #[test]
 fn bottlerocket_merges_labels_and_replaces_taints() {
-    let own = "\u{feff}[settings]\r\nmotd = 'hi'\r\n[settings.kubernetes]\r\ncluster-name = 'old'\r\nkube-api-qps = 30\r\n\
-        node-labels = {team = 'old', own = 'kept'}\r\nnode-taints = {old = ['a:NoSchedule']}\r\n";
+    let own = "\u{feff}[settings]\r\nmotd = 'hi'\r\n[settings.kubernetes]\r\ncluster-name = 'old'\r\n\
+        kube-api-qps = 30\r\nnode-labels = {team = 'old', own = 'kept'}\r\nnode-taints = {old = ['a:NoSchedule']}\r\n";
     let mut node = Node { raid0: true, ..node() };
     node.kubelet.extend([("podsPerCore".to_owned(), json!(2)), ("clusterDNS".to_owned(), json!(["10.0.0.2"]))]);
     let all: Value = toml::from_str(&for_eks(Format::Bottlerocket, &eks(), &node, Some(own)).unwrap()).unwrap();
@@ -123,9 +123,9 @@ fn bottlerocket_merges_labels_and_replaces_taints() {
 #[test]
 fn windows_has_one_block() {
     let expected = format!(
-        "<powershell>\nGet-Date `\n\n& \"$env:ProgramFiles\\Amazon\\EKS\\Start-EKSBootstrap.ps1\" -EKSClusterName 'shop' \
-        -APIServerEndpoint 'https://shop.example' -Base64ClusterCA 'Y2E=' -KubeletExtraArgs '{FLAGS}' \
-        -DNSClusterIP '10.100.0.10'\n</powershell>\n"
+        "<powershell>\nGet-Date `\n\n& \"$env:ProgramFiles\\Amazon\\EKS\\Start-EKSBootstrap.ps1\" \
+        -EKSClusterName 'shop' -APIServerEndpoint 'https://shop.example' -Base64ClusterCA 'Y2E=' \
+        -KubeletExtraArgs '{FLAGS}' -DNSClusterIP '10.100.0.10'\n</powershell>\n"
     );
     assert_eq!(for_eks(Format::Windows, &eks(), &node(), Some("Get-Date `\r\n")), Ok(expected));
 }

@@ -10,8 +10,9 @@ use crate::*;
 
 /// Text made of what means something to one of the parsers.
 fn awkward(most: usize) -> impl Strategy<Value = String> {
-    let pieces = "'|\"|$HOME|`|\\|%|,|=|:| |\n|\n\n|\r|\t|#|[|]|{|é|’|😀|\u{85}|\u{7f}|\u{feff}|a|\n--//|\n--//--\n|\n--//1|\
-        \n--b\n|\n--b--|Content-Type: text/plain|</powershell>|[settings]|kubernetes|apiVersion: ";
+    let pieces = "'|\"|$HOME|`|\\|%|,|=|:| |\n|\n\n|\r|\t|#|[|]|{|é|’|😀|\u{85}|\u{7f}|\u{feff}|a|\
+        \n--//|\n--//--\n|\n--//1|\n--b\n|\n--b--|Content-Type: text/plain|</powershell>|[settings]|\
+        kubernetes|apiVersion: ";
     vec(select(Vec::from_iter(pieces.split('|'))), 0..most).prop_map(|pieces| pieces.concat())
 }
 
@@ -82,7 +83,8 @@ proptest! {
             prop_assert_eq!(result.matches("</powershell>").count(), 1);
         }
         if let Ok(result) = for_eks(Bottlerocket, &eks(), &node(), Some(&own)) {
-            prop_assert_eq!(&toml::from_str::<Value>(&result).unwrap()["settings"]["kubernetes"]["cluster-name"], "shop");
+            let all: Value = toml::from_str(&result).unwrap();
+            prop_assert_eq!(&all["settings"]["kubernetes"]["cluster-name"], "shop");
         }
     }
 
