@@ -35,6 +35,14 @@ pub(crate) fn set_choices(crd: &mut CustomResourceDefinition, path: &[&str], cho
     edit(crd, path, |field| field.enum_ = Some(choices.iter().cloned().map(JSON).collect()));
 }
 
+/// An optional enum is derived with null among its choices, which kubectl's own validation of a CRD refuses.
+pub(crate) fn drop_null_choice(crd: &mut CustomResourceDefinition, path: &[&str]) {
+    edit(crd, path, |field| {
+        field.enum_.iter_mut().for_each(|choices| choices.retain(|choice| !choice.0.is_null()));
+        field.nullable = None;
+    });
+}
+
 /// Adds a rule to a field in this kind alone, where other kinds share the field's type.
 pub(crate) fn add_rule(crd: &mut CustomResourceDefinition, path: &[&str], expression: &str, message: &str) {
     edit(crd, path, |field| field.x_kubernetes_validations.get_or_insert_default().extend(rule(expression, message)));

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 use serde_json::Value;
+pub(crate) use slipway_api::ec2::AmiFamily as Family;
 use slipway_api::quantity::{self, EPHEMERAL_STORAGE, MEMORY, Resources};
 
 use crate::InstanceType;
@@ -32,20 +33,6 @@ pub struct BadClass {
     cause: String,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
-pub(crate) enum Family {
-    #[serde(rename = "AL2")]
-    Al2,
-    #[default]
-    #[serde(rename = "AL2023")]
-    Al2023,
-    Bottlerocket,
-    Custom,
-    Windows2019,
-    Windows2022,
-    Windows2025,
-}
-
 /// How much must stay free before the kubelet evicts pods.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Threshold {
@@ -63,7 +50,7 @@ impl Default for ClassSettings {
             system_reserved: Resources::default(),
             memory_eviction: Threshold::Bytes(100 << 20),
             storage_eviction: Threshold::Percent(10.0),
-            disk_bytes: Family::default().data_disk().1,
+            disk_bytes: data_disk(Family::default()).1,
             uses_instance_store: false,
         }
     }
@@ -103,24 +90,14 @@ impl ClassSettings {
     }
 }
 
-impl Family {
-    pub(crate) fn windows_build(self) -> Option<&'static str> {
-        match self {
-            Self::Windows2019 => Some("10.0.17763"),
-            Self::Windows2022 => Some("10.0.20348"),
-            Self::Windows2025 => Some("10.0.26100"),
-            Self::Al2 | Self::Al2023 | Self::Bottlerocket | Self::Custom => None,
-        }
-    }
-
-    /// The device that holds pods' files, where that is known, and its default size.
-    fn data_disk(self) -> (Option<&'static str>, i64) {
-        match self {
-            Self::Al2 | Self::Al2023 => (Some("/dev/xvda"), 20 * GIB),
-            Self::Bottlerocket => (Some("/dev/xvdb"), 20 * GIB),
-            Self::Custom => (None, 20 * GIB),
-            Self::Windows2019 | Self::Windows2022 | Self::Windows2025 => (Some("/dev/sda1"), 50 * GIB),
-        }
+/// The device that holds pods' files, where that is known, and its default size.
+fn data_disk(family: Family) -> (Option<&'static str>, i64) {
+    match family {
+        Family::Al2 | Family::Al2023 => (Some("/dev/xvda"), 20 * GIB),
+        Family::Bottlerocket => (Some("/dev/xvdb"), 20 * GIB),
+        Family::Custom => (None, 20 * GIB),
+        Family::Ubuntu => (Some("/dev/sda1"), 20 * GIB),
+        Family::Windows2019 | Family::Windows2022 | Family::Windows2025 => (Some("/dev/sda1"), 50 * GIB),
     }
 }
 
@@ -186,18 +163,10 @@ impl Spec {
         let Some((index, alias)) = terms.find_map(|(index, term)| Some((index, term.alias.as_ref()?))) else {
             return Ok(self.ami_family.unwrap_or_default());
         };
-        let named = match alias.split_once('@').map(|(family, _)| family) {
-            Some("al2") => Family::Al2,
-            Some("al2023") => Family::Al2023,
-            Some("bottlerocket") => Family::Bottlerocket,
-            Some("windows2019") => Family::Windows2019,
-            Some("windows2022") => Family::Windows2022,
-            Some("windows2025") => Family::Windows2025,
-            _ => {
-                let families = "al2, al2023, bottlerocket, windows2019, windows2022 or windows2025";
-                let cause = format!("{alias:?} is not FAMILY@VERSION with a family of {families}");
-                return Err(bad(format!("amiSelectorTerms[{index}].alias"), cause));
-            }
+        let Some((named, _)) = Family::of_alias(alias) else {
+            let families = "al2, al2023, bottlerocket, or (only @latest) windows2019, windows2022 or windows2025";
+            let cause = format!("{alias:?} is not FAMILY@VERSION with a family of {families}");
+            return Err(bad(format!("amiSelectorTerms[{index}].alias"), cause));
         };
         match self.ami_family {
             Some(Family::Custom) => Ok(Family::Custom),
@@ -215,7 +184,7 @@ impl Spec {
             disks.push((mapping, size.map_err(|error| bad(field, error))?));
         }
         let size_where = |wanted: &dyn Fn(&Mapping) -> bool| disks.iter().rfind(|(mapping, _)| wanted(mapping))?.1;
-        let (device, default) = family.data_disk();
+        let (device, default) = data_disk(family);
         let root = size_where(&|mapping| mapping.root_volume == Some(true));
         let data = size_where(&|mapping| device.is_none() || mapping.device_name.as_deref() == device);
         Ok(root.or(data).unwrap_or(default))

@@ -36,6 +36,9 @@ const IMAGES: [&str; 2] = ["spec", "amiSelectorTerms"];
 /// Serves v1, in which classes are stored, and v1beta1.
 pub fn node_class_crd() -> CustomResourceDefinition {
     let mut crd = EC2NodeClass::crd();
+    for field in ["amiFamily", "instanceStorePolicy"] {
+        schema::drop_null_choice(&mut crd, &["spec", field]);
+    }
     add_selector_rules(&mut crd);
     add_disk_rules(&mut crd);
     add_network_rules(&mut crd);
@@ -64,6 +67,7 @@ pub fn node_class_crd() -> CustomResourceDefinition {
 
 pub fn node_template_crd() -> CustomResourceDefinition {
     let mut crd = AWSNodeTemplate::crd();
+    schema::drop_null_choice(&mut crd, &["spec", "amiFamily"]);
     let size = [&EBS[..], &["volumeSize"]].concat();
     schema::edit(&mut crd, &size, |field| {
         let description = Some("A quantity. Absent: the snapshot's size.".to_owned());
