@@ -4,7 +4,7 @@ use super::*;
 
 #[test]
 fn files_give_launches_reasons_and_what_was_skipped() {
-    let older = object("karpenter.sh/v1alpha5", "Provisioner", "old", json!({}));
+    let older = object("apps/v1beta2", "Deployment", "old", json!({}));
     let mut misspelt = web("misspelt", "");
     misspelt["spec"]["containers"][0]["resorces"] = json!({});
     let objects = [
@@ -28,7 +28,7 @@ fn files_give_launches_reasons_and_what_was_skipped() {
         "t3x.medium",
         "Lower bound",
         text(&huge["reason"]),
-        "v1alpha5 is an older Karpenter API",
+        "it is apps/v1beta2, and only apps/v1 is read",
         "no NodePool",
         "spec.containers[0].resorces is no known field",
     ] {

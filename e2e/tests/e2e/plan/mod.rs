@@ -1,6 +1,7 @@
 //! `slipway plan`. The tests on files need neither root nor a cluster.
 
 mod decisions;
+mod generations;
 mod inputs;
 mod live;
 

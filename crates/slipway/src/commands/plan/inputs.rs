@@ -13,9 +13,10 @@ use kube::ResourceExt;
 use kube::api::ApiResource;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
+use slipway_api::ec2::{ClassKind, NodeClass};
 use slipway_api::karpenter::NodeClassRef;
 use slipway_api::names::label;
-use slipway_api::{LocalNodeClass, NodeClaim, NodePool};
+use slipway_api::{LocalNodeClass, NodeClaim, NodePool, Provisioner};
 use slipway_autoscaler::Inventory;
 use slipway_catalog::ClassSettings;
 use slipway_manifests::{BadManifest, Manifest};
@@ -93,6 +94,9 @@ impl Inputs {
             return Ok(());
         }
         let key = self.complete_metadata(&mut manifest)?;
+        if manifest.kind() == "NodeClaim" && manifest.api_version().ends_with("/v1beta1") {
+            respell_claim(&mut manifest.object);
+        }
         let mut new = Arrival { manifest: &manifest, key, is_live, remarks: &mut self.remarks };
         match manifest.kind() {
             "Pod" => self.census.add_pod(&new.read(|pod: &Pod| check::pod(Some(&pod.metadata), pod.spec.as_ref()))?)?,
@@ -104,6 +108,11 @@ impl Inputs {
             "Node" => new.store(&mut self.nodes, check::node)?,
             "NodeClaim" => new.store(&mut self.claims, |_| Ok(()))?,
             "NodePool" => new.store(&mut self.pools, NodePool::check)?,
+            "Provisioner" => {
+                let pool = new.read(Provisioner::check)?.as_pool().map_err(|fault| manifest.fault(fault))?;
+                // It does not replace a NodePool of its name.
+                self.pools.insert(format!("{} (Provisioner)", new.key), pool.into());
+            }
             "PodDisruptionBudget" => new.store(&mut self.budgets, check::budget)?,
             "PersistentVolumeClaim" => new.store(&mut self.volume_claims, check::volume_claim)?,
             "PersistentVolume" => new.store(&mut self.volumes, check::volume)?,
@@ -116,13 +125,17 @@ impl Inputs {
                 self.admission.runtime_classes.insert(new.key, class);
             }
             kind => {
-                let spec = &manifest.object["spec"];
+                let mut spec = manifest.object["spec"].clone();
+                if kind == kinds::EC2_TEMPLATE {
+                    let class = NodeClass::read(ClassKind::AwsNodeTemplate, &spec);
+                    spec = json!(class.map_err(|fault| manifest.fault(fault))?.spec);
+                }
                 if kind == "LocalNodeClass" && !spec.is_null() {
                     new.read::<LocalNodeClass>(|_| Ok(()))?;
                 }
-                new.check(|| ClassSettings::from_spec(spec).map(drop).map_err(|bad| bad.to_string()))?;
+                new.check(|| ClassSettings::from_spec(&spec).map(drop).map_err(|bad| bad.to_string()))?;
                 let class = NodeClassRef::new(manifest.group(), kind, &new.key);
-                self.classes.insert(class, spec.clone());
+                self.classes.insert(class, spec);
             }
         }
         self.census.check_size().map_err(|cause| BadInput(manifest.fault(cause).to_string()).into())
@@ -144,15 +157,11 @@ impl Inputs {
     }
 
     fn reason_to_skip(&self, manifest: &Manifest) -> Option<String> {
-        let (version, group) = (manifest.api_version(), manifest.group());
+        let version = manifest.api_version();
         let known = self.kinds.iter().find(|known| known.kind == manifest.kind());
-        let is_karpenter_s = ["karpenter.sh", kinds::EC2_GROUP].contains(&group);
-        let is_older = known.is_some() || ["Provisioner", "Machine", "AWSNodeTemplate"].contains(&manifest.kind());
         Some(match known {
             Some(known) if known.api_version == version => return None,
-            _ if is_karpenter_s && is_older && !version.ends_with("/v1") => {
-                format!("{version} is an older Karpenter API, and only v1 is read")
-            }
+            Some(known) if kinds::beta_of(known).is_some_and(|beta| beta.api_version == version) => return None,
             Some(known) => format!("it is {version}, and only {} is read", known.api_version),
             None if manifest.kind() == "CronJob" => "it makes pods only at times; give a Job instead".to_owned(),
             None => "a plan does not read this kind".to_owned(),
@@ -236,6 +245,18 @@ impl Inputs {
         inventory.csi_nodes = self.csi_nodes.into_values().collect();
         inventory.namespaces = self.namespaces.into_values().collect();
         Ok((inventory, self.classes, remarks))
+    }
+}
+
+/// A v1beta1 claim names its class as its pool does, and leaves its expiry to that pool.
+fn respell_claim(claim: &mut Value) {
+    let Some(spec) = claim["spec"].as_object_mut() else { return };
+    spec.remove("kubelet");
+    spec.insert("expireAfter".to_owned(), "Never".into());
+    if let Some(class) = spec.get_mut("nodeClassRef").and_then(Value::as_object_mut) {
+        let group = class.remove("apiVersion").unwrap_or(kinds::EC2_GROUP.into());
+        class.entry("group").or_insert(group);
+        class.entry("kind").or_insert(kinds::EC2_CLASS.into());
     }
 }
 

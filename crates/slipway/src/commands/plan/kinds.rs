@@ -8,11 +8,13 @@ use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use k8s_openapi::api::scheduling::v1::PriorityClass;
 use k8s_openapi::api::storage::v1::{CSINode, StorageClass};
 use kube::api::{ApiResource, GroupVersionKind};
+use slipway_api::ec2::{self, ClassKind, EC2NodeClass};
 use slipway_api::simulated::SimulatedNodeClass;
-use slipway_api::{LocalNodeClass, NodeClaim, NodePool};
+use slipway_api::{LocalNodeClass, NodeClaim, NodePool, Provisioner};
 
-pub const EC2_GROUP: &str = "karpenter.k8s.aws";
-pub const EC2_CLASS: &str = "EC2NodeClass";
+pub const EC2_GROUP: &str = ec2::GROUP;
+pub const EC2_CLASS: &str = ClassKind::Ec2NodeClass.name();
+pub const EC2_TEMPLATE: &str = ClassKind::AwsNodeTemplate.name();
 
 /// In the order in which a cluster is listed. Pods come before their nodes and volumes, so that these are known even
 /// if they are new.
@@ -27,9 +29,11 @@ pub fn all() -> Vec<ApiResource> {
         ApiResource::erase::<Node>(&()),
         ApiResource::erase::<NodeClaim>(&()),
         ApiResource::erase::<NodePool>(&()),
+        ApiResource::erase::<Provisioner>(&()),
         ApiResource::erase::<LocalNodeClass>(&()),
         ApiResource::erase::<SimulatedNodeClass>(&()),
-        ApiResource::from_gvk(&GroupVersionKind::gvk(EC2_GROUP, "v1", EC2_CLASS)),
+        ApiResource::erase::<EC2NodeClass>(&()),
+        ApiResource::from_gvk(&GroupVersionKind::gvk(EC2_GROUP, "v1alpha1", EC2_TEMPLATE)),
         ApiResource::erase::<PodDisruptionBudget>(&()),
         ApiResource::erase::<PersistentVolumeClaim>(&()),
         ApiResource::erase::<PersistentVolume>(&()),
@@ -39,6 +43,19 @@ pub fn all() -> Vec<ApiResource> {
         ApiResource::erase::<PriorityClass>(&()),
         ApiResource::erase::<RuntimeClass>(&()),
     ]
+}
+
+/// The version that is read too, of the kinds that Karpenter has in two.
+pub fn beta_of(kind: &ApiResource) -> Option<ApiResource> {
+    let has_one = ["NodeClaim", "NodePool", EC2_CLASS].contains(&kind.kind.as_str());
+    has_one.then(|| {
+        ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(&kind.group, "v1beta1", &kind.kind), &kind.plural)
+    })
+}
+
+/// Few clusters have these, so their absence is not worth a remark.
+pub fn is_superseded(kind: &str) -> bool {
+    ["Provisioner", EC2_TEMPLATE].contains(&kind)
 }
 
 pub fn is_namespaced(kind: &str) -> bool {

@@ -50,7 +50,12 @@ fn user_kubeconfig(places: &Places) -> Result<Kubeconfig> {
 pub async fn read(client: &Client, source: &str, inputs: &mut Inputs) -> Result<()> {
     let (source, mut has_read_any) = (Arc::from(source), false);
     for kind in kinds::all() {
-        let Err(error) = read_kind(client, &kind, &source, inputs).await else {
+        let mut outcome = read_kind(client, &kind, &source, inputs).await;
+        let is_absent = outcome.as_ref().is_err_and(|error| slipway_operator::status_code(error) == Some(404));
+        if let Some(beta) = kinds::beta_of(&kind).filter(|_| is_absent) {
+            outcome = read_kind(client, &beta, &source, inputs).await;
+        }
+        let Err(error) = outcome else {
             has_read_any = true;
             continue;
         };
@@ -58,6 +63,7 @@ pub async fn read(client: &Client, source: &str, inputs: &mut Inputs) -> Result<
             Some(kube::Error::Api(status)) if status.code == 403 => {
                 inputs.remarks.unread(&kind.kind, "listing it is forbidden")
             }
+            Some(kube::Error::Api(status)) if status.code == 404 && kinds::is_superseded(&kind.kind) => {}
             Some(kube::Error::Api(status)) if status.code == 404 => {
                 inputs.remarks.unread(&kind.kind, "the cluster does not serve it in the version that is read");
             }
