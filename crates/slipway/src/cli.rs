@@ -7,7 +7,7 @@ use slipway_api::duration::Span;
 use slipway_operator::Key;
 use slipway_programs::Release;
 
-use crate::commands::{create, delete, describe, down, fetch, image, kubeconfig, kubectl, list, plan, up};
+use crate::commands::{convert, create, delete, describe, down, fetch, image, kubeconfig, kubectl, list, plan, up};
 use crate::places;
 
 /// Kubernetes clusters as a service: real clusters whose nodes appear when pods need them.
@@ -42,6 +42,8 @@ pub enum Command {
     Kubectl(kubectl::Options),
     /// Show what the autoscaler would launch and remove, at what cost, and why; only reads
     Plan(plan::Options),
+    /// Print Karpenter's older manifests as v1, with warnings about what needs a decision
+    Convert(convert::Options),
     /// Work with container images
     #[command(subcommand)]
     Image(image::Command),

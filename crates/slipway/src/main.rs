@@ -91,6 +91,7 @@ async fn dispatch(cli: Cli) -> Result<()> {
         Command::Kubeconfig(args) => commands::kubeconfig::run(places, args).await,
         Command::Kubectl(args) => commands::kubectl::run(places, args).await,
         Command::Plan(args) => commands::plan::run(places, args).await,
+        Command::Convert(args) => commands::convert::run(&args),
         Command::Image(args) => commands::image::run(places, args).await,
     };
     // A full disk shows as almost anything: a dead etcd, a node that does not start, a timeout.

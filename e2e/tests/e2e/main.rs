@@ -10,6 +10,7 @@ mod bad_input;
 mod cgroup_v2;
 mod control_planes;
 mod disruption;
+mod generations;
 mod helm;
 mod images;
 mod isolation;
