@@ -20,6 +20,15 @@ pub fn awkward_results() -> Vec<Value> {
     converted.objects
 }
 
+pub fn kubectl_reads_every_text_as_it_was(team: &Kubectl) {
+    let texts =
+        [SCRIPT, "\n\tindented\n", "a\r\nb\r\n", "a\u{2028}b\n", "---\n...", "yes", "N", "1_0", "0o7", "1:20", ""];
+    let data = Value::from_iter(texts.iter().enumerate().map(|(index, text)| (index.to_string(), *text)));
+    let map = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "texts"}, "data": data});
+    team.attempt("create -f -", &[], convert(&[map]).yaml.as_bytes()).unwrap();
+    assert_eq!(team.get("configmap texts")["data"], data);
+}
+
 #[test]
 fn a_provisioner_and_its_template_keep_their_meaning() {
     let mut old = provisioner(json!({

@@ -31,6 +31,7 @@ fn every_generation_is_served_and_converts_to_what_karpenter_accepts() {
     versions::nothing_is_lost_between_a_pool_s_versions(&team);
     versions::nothing_is_lost_between_a_class_s_versions(&team);
     admission::each_version_has_its_own_rules(&team);
+    convert::kubectl_reads_every_text_as_it_was(&team);
     let converted = convert::awkward_results();
     dry_run(&team, &converted).unwrap();
     planning::an_old_cluster_is_planned(&slipway);

@@ -5,6 +5,7 @@ mod links;
 mod pool;
 mod renamed;
 mod source;
+mod yaml;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -84,7 +85,7 @@ fn convert(options: &Options) -> Result<()> {
     for (position, other) in others.replay()?.enumerate() {
         for (file, object) in other?.into_iter().chain(results.remove(&position).unwrap_or_default()) {
             renamed::warn(&file, &object);
-            output::result(format_args!("{separator}{}", yaml(&object)?))?;
+            output::result(format_args!("{separator}{}", yaml::document(&object)?))?;
             separator = "---\n";
         }
     }
@@ -147,35 +148,5 @@ impl Held {
         let limit = || format!("the limit is {MOST_HELD} pools and classes, of {} MiB together", MOST_HELD_BYTES >> 20);
         ensure!(self.objects <= MOST_HELD && self.bytes <= MOST_HELD_BYTES, BadInput(limit()));
         Ok(())
-    }
-}
-
-/// Without the last line's end.
-fn yaml(object: &Value) -> Result<String> {
-    let mut options = serde_saphyr::SerializerOptions::default();
-    // A folded ARN or description is harder to search for.
-    options.folded_wrap_chars = usize::MAX;
-    let mut text = serde_saphyr::to_string_with_options(object, options)?;
-    text.truncate(text.strip_suffix('\n').map_or(text.len(), str::len));
-    Ok(text)
-}
-
-#[cfg(test)]
-mod tests {
-    use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
-    use serde_json::json;
-
-    use super::*;
-
-    proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
-
-        #[test]
-        fn any_text_reads_back_as_it_was(text in "(yes|~|<<|0x1|1e3|---|\\.\\.\\.|[-a0 :#'\"|\t\r\n\n\n\u{85}\u{feff}é]){0,8}") {
-            let object = json!({"a": [{text.as_str(): text}, text], "z": text});
-            let stream = format!("{0}\n---\n{0}\n", yaml(&object).unwrap());
-            prop_assert_eq!(serde_saphyr::from_multiple::<Value>(&stream).unwrap(), [object.clone(), object]);
-        }
     }
 }
