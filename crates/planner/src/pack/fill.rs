@@ -72,21 +72,27 @@ impl Market<'_> {
         for (piece, count) in contents {
             size.iter_mut().zip(&self.pieces[*piece].size).for_each(|(sum, one)| *sum += one * *count as f64);
         }
-        let mut cheaper = self.kinds.iter().take_while(|kind| kind.price < below).enumerate();
-        let found = cheaper.find(|(index, kind)| {
-            fits(&size, &kind.room)
-                && kind.affordable(left) > 0
-                && contents.iter().all(|(piece, _)| kind.masks.contains(self.pieces[*piece].mask))
-                && {
-                    let mut machine = Machine::new(kind, &self.prices.of_units[*index], &mut self.tallies);
-                    contents.iter().all(|(piece, count)| {
-                        let is_allowed = machine.allowed(&self.pieces[*piece]) >= *count;
-                        machine.take(&self.pieces[*piece], *count);
-                        is_allowed
-                    })
-                }
-        });
-        found.map(|(index, _)| index)
+        let mut admitting = self.kinds_in[self.pieces[contents.first()?.0].mask].clone();
+        contents.iter().for_each(|(piece, _)| admitting.intersect_with(&self.kinds_in[self.pieces[*piece].mask]));
+        let kinds = self.kinds;
+        for (index, kind) in
+            admitting.ones().map(|index| (index, &kinds[index])).take_while(|(_, kind)| kind.price < below)
+        {
+            if !fits(&size, &kind.room) || !kind.is_affordable(left) {
+                continue;
+            }
+            let mut machine = Machine::new(kind, &self.prices.of_units[index], &mut self.tallies);
+            let may_share = contents.iter().all(|(piece, count)| {
+                let is_allowed = machine.allowed(&self.pieces[*piece]) >= *count;
+                machine.take(&self.pieces[*piece], *count);
+                is_allowed
+            });
+            // Pods that cannot share a bare machine can share none.
+            if may_share || kind.tallies.0.is_empty() {
+                return may_share.then_some(index);
+            }
+        }
+        None
     }
 }
 

@@ -1,5 +1,7 @@
 //! Buys the machine that gives most for the money, and repeats.
 
+use std::collections::BinaryHeap;
+
 use super::fill::{Filled, Stock};
 use super::{Contents, Load, Market};
 use crate::model::{UNBOUNDED, fits};
@@ -147,22 +149,23 @@ impl Market<'_> {
         left: &[f64],
         dearest: f64,
     ) -> Option<(usize, Filled)> {
-        let mut hopes = Vec::new();
+        let mut hopes = Vec::with_capacity(self.kinds.len());
         for (index, (kind, prospect)) in self.kinds.iter().zip(prospects.iter_mut()).enumerate() {
             if kind.price > dearest {
                 break;
             }
             prospect.expected += (prospect.at_best - prospect.expected) * FORGIVENESS;
-            if prospect.at_best > 0.0 && kind.affordable(left) > 0 {
-                hopes.push((prospect.expected.min(worth / prospect.cost), index));
+            if prospect.at_best > 0.0 && kind.is_affordable(left) {
+                // The bits of a number that is not negative are in its order, and compare faster.
+                hopes.push((prospect.expected.min(worth / prospect.cost).max(0.0).to_bits(), index));
             }
         }
         self.work += hopes.len();
-        hopes.sort_unstable_by(|a, b| b.0.total_cmp(&a.0).then(b.1.cmp(&a.1)));
 
-        let (mut best, mut tried) = (None::<(f64, usize, Filled)>, 0);
-        for (hope, kind) in hopes {
-            if best.as_ref().is_some_and(|(ratio, ..)| hope <= *ratio || tried >= MOST_TRIED) {
+        // Only the first few are looked at, so they are not all sorted.
+        let (mut hopes, mut best, mut tried) = (BinaryHeap::from(hopes), None::<(f64, usize, Filled)>, 0);
+        while let Some((hope, kind)) = hopes.pop() {
+            if best.as_ref().is_some_and(|(ratio, ..)| f64::from_bits(hope) <= *ratio || tried >= MOST_TRIED) {
                 break;
             }
             let (filled, prospect) = (self.fill(kind, stock), &mut prospects[kind]);

@@ -51,6 +51,15 @@ pub fn shortlist(model: &Model, sites: impl Iterator<Item = Site>, masks: &[Mask
     kept
 }
 
+/// For each of so many masks, the kinds that are in it.
+pub fn by_mask(kinds: &[Kind], masks: usize) -> Vec<FixedBitSet> {
+    let mut members = vec![FixedBitSet::with_capacity(kinds.len()); masks];
+    for (index, kind) in kinds.iter().enumerate() {
+        kind.masks.ones().for_each(|mask| members[mask].insert(index));
+    }
+    members
+}
+
 impl Kind {
     /// Whether it can hold any one pod that the other can.
     pub fn covers(&self, other: &Self) -> bool {
@@ -68,6 +77,10 @@ impl Kind {
     /// How many of it the limits allow.
     pub fn affordable(&self, left: &[f64]) -> usize {
         self.charges.iter().map(|(gauge, cost)| (left[*gauge] / cost) as usize).fold(usize::MAX, usize::min)
+    }
+
+    pub fn is_affordable(&self, left: &[f64]) -> bool {
+        self.charges.iter().all(|(gauge, cost)| left[*gauge] >= *cost && left[*gauge] > 0.0)
     }
 
     pub fn charge(&self, left: &mut [f64], machines: f64) {

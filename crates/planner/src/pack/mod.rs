@@ -9,6 +9,7 @@ mod search;
 
 use std::rc::Rc;
 
+use fixedbitset::FixedBitSet;
 use indexmap::{IndexMap, IndexSet};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
@@ -30,7 +31,7 @@ pub struct Effort {
 }
 
 impl Effort {
-    pub const FULL: Self = Self { work_for_each_pod: 20_000, most_work: 6_000_000, price_rounds: 200 };
+    pub const FULL: Self = Self { work_for_each_pod: 20_000, most_work: 4_500_000, price_rounds: 200 };
     /// For trying many alternatives.
     pub const QUICK: Self = Self { work_for_each_pod: 300, most_work: 500_000, price_rounds: 40 };
 }
@@ -63,6 +64,8 @@ struct Load {
 /// The pieces and kinds of one weight, with scratch space for packing them.
 struct Market<'a> {
     kinds: &'a [Kind],
+    /// By mask.
+    kinds_in: Vec<FixedBitSet>,
     pieces: &'a [Piece],
     prices: Prices,
     work: usize,
@@ -79,7 +82,7 @@ impl Market<'_> {
         self.kinds
             .iter()
             .rev()
-            .any(|kind| kind.masks.contains(*mask) && fits(size, &kind.room) && kind.affordable(left) > 0)
+            .any(|kind| kind.masks.contains(*mask) && fits(size, &kind.room) && kind.is_affordable(left))
     }
 }
 
@@ -118,6 +121,7 @@ impl Packer {
             let pods: usize = pieces.iter().map(|piece| piece.count).sum();
             let mut market = Market {
                 kinds,
+                kinds_in: kinds::by_mask(kinds, masks.len()),
                 pieces: &pieces,
                 prices: Prices::find(kinds, &pieces, effort.price_rounds),
                 work: 0,

@@ -12,6 +12,8 @@ const CORRECTION: f64 = 0.7;
 /// The noise on values, without which the same packings would come again: between rounds, and in a repacking.
 const TREMBLE: f64 = 0.005;
 const STRONGEST_SHAKE: f64 = 0.08;
+/// With a budget for fewer rounds than this, repacking gains more than to go on after one that failed.
+const FEW_ROUNDS: usize = 12;
 const MOST_EMPTIED: usize = 6;
 /// Column generation is tried only this far from the bound, and with at least this budget.
 const WORTH_PATTERNS: f64 = 1.01;
@@ -46,6 +48,8 @@ impl Market<'_> {
                 latest.clone_from(&next.loads);
                 if self.merit(&next).2 == pods && self.cost(&next.loads) < self.cost(&best.loads) * (1.0 - 1e-9) {
                     best = next;
+                } else if first * FEW_ROUNDS > budget {
+                    break;
                 }
             }
             if budget >= LEAST_FOR_PATTERNS && self.cost(&best.loads) > bound * WORTH_PATTERNS {
