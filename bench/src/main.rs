@@ -2,6 +2,7 @@
 
 mod api;
 mod clusters;
+mod ec2;
 mod measure;
 mod planner;
 mod rehearsal;
@@ -12,6 +13,7 @@ fn main() -> ExitCode {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
     match Vec::from_iter(arguments.iter().map(String::as_str))[..] {
         ["clusters"] => clusters::run(),
+        ["ec2"] => ec2::run(),
         ["rehearsal"] => rehearsal::run(),
         ["planner", ref rest @ ..] => planner::run(rest),
         _ => usage(),
@@ -19,6 +21,8 @@ fn main() -> ExitCode {
 }
 
 fn usage() -> ExitCode {
-    eprintln!("slipway-bench clusters | rehearsal\nslipway-bench planner [cost | speed | growth | consolidation]");
+    eprintln!(
+        "slipway-bench clusters | ec2 | rehearsal\nslipway-bench planner [cost | speed | growth | consolidation]"
+    );
     ExitCode::from(2)
 }

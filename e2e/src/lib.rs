@@ -2,6 +2,7 @@
 
 pub mod aws;
 pub mod boot;
+pub mod ec2;
 mod installation;
 pub mod internet;
 mod kubectl;

@@ -18,10 +18,10 @@ use crate::shell::{Outcome, as_root, cargo, run};
 const USAGE: &str = "\
 cargo xtask demo [ARGS]           build, fetch, and run `slipway up --demo ARGS`
 cargo xtask test [--full] [NAME]  run the tests, or those that match NAME; --full adds the slow ones
-cargo xtask bench [PART]          measure the figures in docs/figures.md: all, or `clusters`, `planner` or `rehearsal`
+cargo xtask bench [PART]          measure docs/figures.md: all, or `clusters`, `ec2`, `planner` or `rehearsal`
 cargo xtask lint                  check formatting and run the linters";
 
-const BENCHMARKS: [&str; 3] = ["clusters", "planner", "rehearsal"];
+const BENCHMARKS: [&str; 4] = ["clusters", "ec2", "planner", "rehearsal"];
 
 fn main() -> ExitCode {
     let arguments: Vec<String> = std::env::args().skip(1).collect();

@@ -1,5 +1,6 @@
 //! Slipway's kinds, with their defaults and validation. Nothing here does I/O.
 
+pub mod aws;
 mod check;
 pub mod cluster;
 pub mod condition;

@@ -14,11 +14,13 @@ use crate::schema::rule;
 
 /// The reason of a Machine's Ready condition when its provider had none of its offering left. It is not tried again.
 pub const SOLD_OUT: &str = "SoldOut";
+/// The reason of that condition while nothing is wrong, and the provider is at work.
+pub const LAUNCHING: &str = "Launching";
 
-/// One machine of one cluster. Its Node has the same name.
+/// One machine of one cluster.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, CustomResource, JsonSchema)]
 #[kube(group = "slipway.dev", version = "v1alpha1", kind = "Machine", namespaced, status = "MachineStatus")]
-#[kube(category = "slipway", doc = "One machine of one cluster. Its Node has the same name.")]
+#[kube(category = "slipway", doc = "One machine of one cluster.")]
 #[kube(printcolumn = r#"{"name": "Cluster", "type": "string", "jsonPath": ".spec.clusterID"}"#)]
 #[kube(printcolumn = r#"{"name": "Type", "type": "string", "jsonPath": ".spec.instanceType"}"#)]
 #[kube(printcolumn = r#"{"name": "Phase", "type": "string", "jsonPath": ".status.phase"}"#)]
@@ -42,6 +44,12 @@ pub struct MachineSpec {
     /// Taints that its Node registers with.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub taints: Vec<Taint>,
+    /// The labels that its pool gives its Node.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub labels: BTreeMap<String, String>,
+    /// The provider ID of a running machine that is taken over. Nothing is launched.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub adopts: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -68,6 +76,11 @@ pub struct MachineStatus {
     pub price_per_hour: Option<f64>,
     #[serde(rename = "providerID", skip_serializing_if = "Option::is_none")]
     pub provider_id: Option<String>,
+    /// Its Node's name, where that is not its own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub node_name: Option<String>,
+    #[serde(rename = "imageID", skip_serializing_if = "Option::is_none")]
+    pub image_id: Option<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub addresses: Vec<IpAddr>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -87,6 +100,11 @@ pub enum Phase {
 impl Machine {
     pub fn provider_id(&self) -> Option<&str> {
         self.status.as_ref()?.provider_id.as_deref()
+    }
+
+    pub fn node_name(&self) -> &str {
+        let given = self.status.as_ref().and_then(|status| status.node_name.as_deref());
+        given.or(self.metadata.name.as_deref()).unwrap_or_default()
     }
 
     pub fn addresses(&self) -> &[IpAddr] {

@@ -15,12 +15,15 @@ pub const CLUSTER_DOMAIN: &str = "cluster.local";
 pub const DEFAULT_VERSION: &str = "v1.34.3";
 
 pub mod label {
-    /// The id of the Cluster that a TenantControlPlane or Machine belongs to.
+    /// The id of the Cluster that a TenantControlPlane or Machine belongs to. In an attached cluster it is also an
+    /// annotation of each NodeClaim that has had a Machine.
     pub const CLUSTER_ID: &str = "slipway.dev/cluster-id";
     /// Marks an object as one that Slipway keeps; the value names the set that it is part of.
     pub const PART_OF: &str = "slipway.dev/part-of";
     /// Marks the pods of an add-on, which alone never launch or keep a node.
     pub const ADDON: &str = "slipway.dev/addon";
+    /// On a Node that Slipway has cordoned until its own pods can have it.
+    pub const HELD: &str = "slipway.dev/held";
     /// Marks the nodes of Provider `simulated`.
     pub const SIMULATED: &str = "slipway.dev/simulated";
 
@@ -34,6 +37,7 @@ pub mod label {
 
     pub const CAPACITY_TYPE: &str = "karpenter.sh/capacity-type";
     pub const NODE_POOL: &str = "karpenter.sh/nodepool";
+    pub const PROVISIONER: &str = "karpenter.sh/provisioner-name";
     pub const REGISTERED: &str = "karpenter.sh/registered";
     pub const INITIALIZED: &str = "karpenter.sh/initialized";
 
@@ -66,8 +70,13 @@ pub mod annotation {
     pub const SILENT: &str = "slipway.dev/silent";
     /// On a Machine: the attached Cluster that it was launched for, and which it outlives.
     pub const ATTACHED_TO: &str = "slipway.dev/attached-to";
+    /// On a Machine: why its provider is about to take it away.
+    pub const INTERRUPTED: &str = "slipway.dev/interrupted";
     pub const STORAGE_PROVISIONER: &str = "volume.kubernetes.io/storage-provisioner";
     pub const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
+    /// What older manifests say instead, on pods and on nodes.
+    pub const DO_NOT_EVICT: &str = "karpenter.sh/do-not-evict";
+    pub const DO_NOT_CONSOLIDATE: &str = "karpenter.sh/do-not-consolidate";
 }
 
 pub mod taint {

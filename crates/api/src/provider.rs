@@ -6,6 +6,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::aws::Ec2Settings;
 use crate::condition::Condition;
 use crate::karpenter::NodePoolSpec;
 use crate::quantity::{self, Resources};
@@ -39,6 +40,9 @@ pub struct ProviderSpec {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 16))]
     pub catalogs: Vec<String>,
+    /// For Provider ec2, which makes no call to AWS without it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ec2: Option<Ec2Settings>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

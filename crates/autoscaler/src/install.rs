@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use async_trait::async_trait;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind, Patch, PatchParams, PostParams};
@@ -13,7 +13,7 @@ use slipway_api::cluster::{AUTOSCALER_READY, LEASE_UNKNOWN, Mode, STARTING};
 use slipway_api::condition::Finding;
 use slipway_api::names::MANAGER;
 use slipway_operator::{Keeper, Key, Next, Pass, describe, run_passes};
-use slipway_provider::{Provider, Scope};
+use slipway_provider::Scope;
 use tokio::sync::Notify;
 
 /// `attempted` is notified after each attempt.
@@ -24,8 +24,8 @@ pub async fn run(scope: Arc<Scope>, attempted: Arc<Notify>) {
     run_passes(name, wake, Installer { scope, keeper, attempted }).await;
 }
 
-pub fn class_kind(provider: &dyn Provider) -> ApiResource {
-    let spec = &provider.node_class().spec;
+pub fn class_kind(crd: &CustomResourceDefinition) -> ApiResource {
+    let spec = &crd.spec;
     let version = spec.versions.iter().find(|version| version.storage).map_or("", |version| &version.name);
     ApiResource::from_gvk_with_plural(
         &GroupVersionKind::gvk(&spec.group, version, &spec.names.kind),
@@ -71,7 +71,7 @@ impl Installer {
         if cluster.spec.is_attached() {
             return self.add_missing_kinds().await;
         }
-        let classes = management.providers.iter().map(|provider| json!(provider.node_class()));
+        let classes = management.providers.iter().flat_map(|provider| provider.node_classes()).map(|crd| json!(crd));
         self.keeper
             .keep("autoscaler", slipway_api::tenant_crds().iter().map(|crd| json!(crd)).chain(classes).collect())
             .await?;
@@ -86,9 +86,11 @@ impl Installer {
                 continue;
             };
             if let Some(pool) = &object.spec.default_node_pool {
+                let (crds, wanted) = (provider.node_classes(), &pool.template.spec.node_class_ref);
+                let crd = crds.iter().find(|crd| crd.spec.names.kind == wanted.kind).unwrap_or(&crds[0]);
                 let class = object.spec.default_node_class.clone().unwrap_or(json!({}));
                 tokio::try_join!(
-                    self.give(class_kind(provider.as_ref()), &pool.template.spec.node_class_ref.name, class),
+                    self.give(class_kind(crd), &wanted.name, class),
                     self.give(ApiResource::erase::<NodePool>(&()), "default", json!(pool)),
                 )?;
             }
@@ -98,13 +100,19 @@ impl Installer {
         Ok(())
     }
 
-    /// The kinds that an attached cluster has are its owner's, even those that Slipway once made.
+    /// The kinds that an attached cluster has are its owner's, even those that Slipway once made. It gets no older ones.
     async fn add_missing_kinds(&self) -> Result<()> {
         let api = Api::<CustomResourceDefinition>::all(self.scope.tenant.client.clone());
-        let classes = self.scope.management.providers.iter().map(|provider| provider.node_class());
-        for crd in slipway_api::tenant_crds().iter().chain(classes) {
-            if api.get_metadata_opt(&crd.name_any()).await?.is_none() && self.scope.may_scale().is_ok() {
-                api.create(&PostParams::default(), crd).await?;
+        let classes = self.scope.management.providers.iter().filter_map(|provider| provider.node_classes().first());
+        for crd in slipway_api::tenant_crds().iter().filter(|crd| crd.spec.names.kind != "Provisioner").chain(classes) {
+            let (name, needed) = (crd.name_any(), class_kind(crd).version);
+            match api.get_opt(&name).await? {
+                None if self.scope.may_scale().is_ok() => drop(api.create(&PostParams::default(), crd).await?),
+                None => {}
+                Some(own) => ensure!(
+                    own.spec.versions.iter().any(|version| version.served && version.name == needed),
+                    "the cluster's CRD {name} does not serve {needed}; upgrade it to that of Karpenter 1.0 or later"
+                ),
             }
         }
         Ok(())

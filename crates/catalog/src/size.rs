@@ -59,6 +59,20 @@ pub fn allocatable(one: &InstanceType, class: &ClassSettings, capacity: &Resourc
     allocatable
 }
 
+impl ClassSettings {
+    /// What a kubelet must reserve for itself for an offering of this class to come out as predicted.
+    pub fn kube_reserved_of(&self, capacity: &Resources, allocatable: &Resources) -> Resources {
+        let evictions =
+            [(CPU, None), (MEMORY, Some(self.memory_eviction)), (EPHEMERAL_STORAGE, Some(self.storage_eviction))];
+        let reserved = evictions.map(|(resource, eviction)| {
+            let (all, for_pods) = (capacity.get(resource), allocatable.get(resource));
+            let for_others = self.system_reserved.get(resource).saturating_add(eviction.map_or(0, |one| one.of(all)));
+            (resource, (all - for_pods).saturating_sub(for_others).max(0))
+        });
+        reserved.into()
+    }
+}
+
 fn pods(one: &InstanceType, class: &ClassSettings) -> i64 {
     let by_network = interface_pods(one).filter(|_| class.family.windows_build().is_none());
     let pods = class.max_pods.map(i64::from).or(by_network).unwrap_or(DEFAULT_PODS);

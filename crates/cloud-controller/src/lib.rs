@@ -49,7 +49,8 @@ fn wake(scope: &Arc<Scope>) -> Wake {
     })
 }
 
-/// The providers of real nodes that the cluster may use, or still has machines from.
+/// The providers of real nodes that the cluster may use, or still has machines from. They are in the order of its
+/// `spec.providers`, and the first that has load balancers gives them.
 fn providers_of(scope: &Scope) -> anyhow::Result<Vec<&dyn Provider>> {
     let cluster = scope.cluster()?;
     let serves = |provider: &&dyn Provider| {
@@ -58,5 +59,8 @@ fn providers_of(scope: &Scope) -> anyhow::Result<Vec<&dyn Provider>> {
                 && scope.machines().iter().any(|machine| machine.spec.provider == provider.name()))
     };
     let real = scope.management.providers.iter().map(Arc::as_ref).filter(|provider| !provider.is_simulated());
-    Ok(real.filter(serves).collect())
+    let mut all: Vec<_> = real.filter(serves).collect();
+    let place = |name: &str| cluster.spec.providers.iter().flatten().position(|listed| listed == name);
+    all.sort_by_key(|provider| place(provider.name()).unwrap_or(usize::MAX));
+    Ok(all)
 }

@@ -38,10 +38,12 @@ impl Pass for Nodes {
                 return Ok(Next::OnChange);
             }
         }
-        let mut outcome = Ok(Next::OnChange);
+        let (mut outcome, machine_of) = (Ok(Next::OnChange), self.scope.machine_finder());
         for node in nodes.list() {
-            let step = match self.scope.machine(&node.name_any()) {
+            let step = match machine_of(&node) {
                 Some(machine) if self.scope.management.is_simulated(&machine) => Ok(()),
+                // Its cluster has a cloud controller of its own.
+                Some(_) if is_attached => Ok(()),
                 Some(machine) => self.initialise(&node, &machine).await,
                 None if self.needs_a_machine(&node, is_attached) => self.delete_if_machine_is_gone(&node).await,
                 None => Ok(()),
@@ -54,9 +56,9 @@ impl Pass for Nodes {
 
 impl Nodes {
     fn observe(&self, nodes: &[Arc<Node>], is_attached: bool) -> Finding {
-        let (mut new, mut orphaned) = (0, 0);
+        let (mut new, mut orphaned, machine_of) = (0, 0, self.scope.machine_finder());
         for node in nodes {
-            match self.scope.machine(&node.name_any()) {
+            match machine_of(node) {
                 Some(machine) => new += usize::from(initialisation(node, &machine).is_some()),
                 None => orphaned += usize::from(self.needs_a_machine(node, is_attached)),
             }
@@ -66,7 +68,8 @@ impl Nodes {
     }
 
     async fn initialise(&self, node: &Node, machine: &Machine) -> Result<()> {
-        if machine.provider_id().is_none() {
+        // A cloud may tell a machine's addresses only some time after its id.
+        if machine.provider_id().is_none() || machine.addresses().is_empty() {
             return Ok(());
         }
         let (nodes, mut node) = (self.scope.tenant.nodes(), node.clone());
@@ -109,7 +112,7 @@ impl Nodes {
 fn address_change(node: &Node, machine: &Machine) -> Option<Vec<NodeAddress>> {
     let address = |kind: &str, address: String| NodeAddress { type_: kind.to_owned(), address };
     let internal = machine.addresses().iter().map(|ip| address("InternalIP", ip.to_string()));
-    let wanted: Vec<NodeAddress> = internal.chain([address("Hostname", machine.name_any())]).collect();
+    let wanted: Vec<NodeAddress> = internal.chain([address("Hostname", node.name_any())]).collect();
     let current = node.status.as_ref().and_then(|status| status.addresses.as_deref()).unwrap_or_default();
     (current.len() != wanted.len() || wanted.iter().any(|one| !current.contains(one))).then_some(wanted)
 }

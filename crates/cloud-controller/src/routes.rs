@@ -10,7 +10,6 @@ use async_trait::async_trait;
 use ipnet::Ipv4Net;
 use k8s_openapi::api::core::v1::Node;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use kube::ResourceExt;
 use serde_json::json;
 use slipway_operator::{Next, Pass, describe};
 use slipway_provider::{Route, Routes, Scope};
@@ -41,8 +40,9 @@ impl Pass for PodRoutes {
 impl PodRoutes {
     /// By range, so that two Nodes that claim the same one cannot make the route flap.
     fn wanted(&self, provider: &str) -> BTreeMap<Ipv4Net, (Route, Arc<Node>)> {
+        let machine_of = self.scope.machine_finder();
         let route_of = |node: &Node| {
-            let machine = self.scope.machine(&node.name_any()).filter(|machine| machine.spec.provider == provider)?;
+            let machine = machine_of(node).filter(|machine| machine.spec.provider == provider)?;
             let range: Ipv4Net = node.spec.as_ref()?.pod_cidr.as_ref()?.parse().ok()?;
             let via = machine.addresses().iter().find_map(|address| match address {
                 IpAddr::V4(address) => Some(*address),

@@ -12,7 +12,7 @@ use kube::ResourceExt;
 use serde_json::{Value, json};
 use slipway_api::names::label;
 use slipway_operator::{Cache, Next, Pass, describe};
-use slipway_provider::{Balancer, BalancerPort, Balancers, Protocol, Scope};
+use slipway_provider::{Balancer, BalancerPort, Balancers, Ingress, Protocol, Provider, Scope};
 
 const FINALIZER: &str = "service.kubernetes.io/load-balancer-cleanup";
 const SOURCE_RANGES: &str = "service.beta.kubernetes.io/load-balancer-source-ranges";
@@ -21,8 +21,8 @@ const RETRY: Duration = Duration::from_secs(5);
 pub struct Services {
     scope: Arc<Scope>,
     services: Cache<Service>,
-    /// By balancer name: what the provider last accepted, and the address that it gave.
-    ensured: HashMap<String, (Balancer, IpAddr)>,
+    /// By balancer name: what the provider last accepted, and where that answers.
+    ensured: HashMap<String, (Balancer, Ingress)>,
 }
 
 #[async_trait]
@@ -32,7 +32,8 @@ impl Pass for Services {
         self.services.fresh().await?;
         scope.tenant.nodes().fresh().await?;
         scope.management.fresh().await?;
-        let balancers = crate::providers_of(&scope)?.into_iter().find_map(|provider| provider.balancers());
+        let provider = crate::providers_of(&scope)?.into_iter().find(|provider| provider.balancers().is_some());
+        let (balancers, machine_of) = (provider.and_then(Provider::balancers), scope.machine_finder());
         let (wanted, others): (Vec<_>, Vec<_>) = self.services.list().into_iter().partition(|service| is_ours(service));
 
         // First, so that a Service that replaces another can have its address.
@@ -51,9 +52,11 @@ impl Pass for Services {
         {
             outcome = self.let_go(service).await.and(outcome);
         }
-        let machines =
-            scope.tenant.nodes().select(takes_traffic).into_iter().filter_map(|node| scope.machine(&node.name_any()));
-        let serving = machines.filter(|machine| machine.metadata.deletion_timestamp.is_none());
+        let machines = scope.tenant.nodes().select(takes_traffic).into_iter().filter_map(|node| machine_of(&node));
+        let serving = machines.filter(|machine| {
+            machine.metadata.deletion_timestamp.is_none()
+                && provider.is_some_and(|own| own.name() == machine.spec.provider)
+        });
         let backends: Vec<IpAddr> = serving.filter_map(|machine| machine.addresses().first().copied()).collect();
         for service in &wanted {
             match self.ensure(balancers, service, &backends).await {
@@ -90,7 +93,7 @@ impl Services {
         let service = &self.services.add_finalizer(service, FINALIZER).await?;
 
         let address = match self.ensured.get(&balancer.name) {
-            Some((same, address)) if *same == balancer => *address,
+            Some((same, address)) if *same == balancer => address.clone(),
             _ => {
                 let before = self.ensured.remove(&balancer.name).map(|(before, _)| before.backends);
                 let address = balancers.ensure(&self.scope.id, &balancer).await?;
@@ -105,12 +108,15 @@ impl Services {
                     ),
                     None => {}
                 }
-                self.ensured.insert(balancer.name.clone(), (balancer, address));
+                self.ensured.insert(balancer.name.clone(), (balancer, address.clone()));
                 address
             }
         };
-        // `Proxy` keeps kube-proxy from taking the address over inside the cluster.
-        let ingress = json!([{"ip": address, "ipMode": "Proxy"}]);
+        let (ingress, address) = match address {
+            // `Proxy` keeps kube-proxy from taking the address over inside the cluster.
+            Ingress::Address(address) => (json!([{"ip": address, "ipMode": "Proxy"}]), address.to_string()),
+            Ingress::Name(name) => (json!([{"hostname": name}]), name),
+        };
         if ingress_of(service).as_ref() != Some(&ingress) {
             self.services.patch_status(service, json!({"loadBalancer": {"ingress": ingress}})).await?;
             events.normal(service, "EnsuredLoadBalancer", &format!("it answers at {address}"));

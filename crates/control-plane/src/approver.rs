@@ -9,8 +9,7 @@ use kube::api::{Patch, PatchParams};
 use kube::{Api, ResourceExt};
 use serde_json::json;
 use slipway_api::Machine;
-use slipway_api::names::SYSTEM_NAMESPACE;
-use slipway_operator::{Cache, Key, Next, Pass, Selection, Tenant, Wake, run_passes};
+use slipway_operator::{Cache, Next, Pass, Selection, Tenant, Wake, run_passes};
 use tokio_util::task::AbortOnDropHandle;
 use x509_parser::certification_request::X509CertificationRequest;
 use x509_parser::extensions::ParsedExtension;
@@ -46,11 +45,9 @@ impl Pass for Approver {
         for request in self.requests.select(undecided) {
             // A node that is not one of our Machines is left for the cluster's administrator to judge.
             let node = request.spec.username.as_deref().and_then(|user| user.strip_prefix("system:node:"));
-            let machine = node.and_then(|node| self.machines.get(&Key::new(SYSTEM_NAMESPACE, node)));
-            let Some(machine) = machine.filter(|one| one.spec.cluster_id == self.id && !one.addresses().is_empty())
-            else {
-                continue;
-            };
+            let machine =
+                self.machines.select(|one| one.spec.cluster_id == self.id && Some(one.node_name()) == node).pop();
+            let Some(machine) = machine.filter(|one| !one.addresses().is_empty()) else { continue };
             let (verdict, message) = match check(&request.spec, &machine) {
                 Ok(()) => ("Approved", "its names are those of the Machine".to_owned()),
                 Err(fault) => ("Denied", fault),
@@ -67,7 +64,7 @@ impl Pass for Approver {
 }
 
 fn check(spec: &CertificateSigningRequestSpec, machine: &Machine) -> Result<(), String> {
-    let node = machine.name_any();
+    let node = machine.node_name().to_owned();
     let allowed_usages = ["digital signature", "key encipherment", "server auth"];
     if let Some(usage) = spec.usages.iter().flatten().find(|usage| !allowed_usages.contains(&usage.as_str())) {
         return Err(format!("a serving certificate cannot be for {usage}"));

@@ -16,6 +16,7 @@ use time::OffsetDateTime;
 use crate::description::Description;
 use crate::kubeconfig::{self, Kubeconfig};
 use crate::pki::{Authority, SUPERUSER_GROUP, Subject};
+use crate::tokens::Tokens;
 
 const PROBE_PERIOD: Duration = Duration::from_millis(25);
 const PROBE_ROUND: Duration = Duration::from_secs(1);
@@ -29,6 +30,7 @@ pub struct Session {
     pub site_address: SocketAddr,
     authority: Authority,
     admin: Kubeconfig,
+    tokens: Tokens,
 }
 
 impl Session {
@@ -41,6 +43,7 @@ impl Session {
             site_address: plane.address,
             authority,
             admin: Kubeconfig::parse(plane.pki.file("admin.conf")?)?,
+            tokens: Tokens::default(),
         })
     }
 
@@ -62,6 +65,10 @@ impl Session {
         let subject = Subject { name: &format!("system:node:{node}"), group: Some("system:nodes"), hosts: &[] };
         let pair = self.authority.issue(&subject, OffsetDateTime::now_utc())?;
         Ok(pair.certificate + &pair.key)
+    }
+
+    pub async fn bootstrap_token(&self) -> Result<String> {
+        self.tokens.current(&self.tenant.client).await
     }
 }
 

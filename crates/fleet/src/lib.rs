@@ -11,6 +11,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
+use futures::future::join_all;
 use kube::ResourceExt;
 use slipway_api::TenantControlPlane;
 use slipway_api::names::{SYSTEM_NAMESPACE, annotation};
@@ -91,6 +92,7 @@ impl Fleet {
             queue.run("Cluster", clusters),
             self.machine_queue.run("Machine", machines),
             providers,
+            join_all(management.providers.iter().map(|provider| provider.tend(management, &self.machine_queue))),
             awake::keep_watch(),
         );
         Ok(())

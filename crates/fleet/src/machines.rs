@@ -5,17 +5,18 @@ use std::time::Duration;
 
 use anyhow::Result;
 use async_trait::async_trait;
+use futures::FutureExt;
 use jiff::Timestamp;
 use kube::ResourceExt;
 use parking_lot::Mutex;
 use serde_json::json;
 use slipway_api::condition::{self, Finding, READY};
-use slipway_api::machine::{MachineSpec, MachineStatus, Phase, SOLD_OUT};
+use slipway_api::machine::{LAUNCHING, MachineSpec, MachineStatus, Phase, SOLD_OUT};
 use slipway_api::names::{FINALIZER, SYSTEM_NAMESPACE, annotation};
 use slipway_api::{Cluster, Machine, quantity};
 use slipway_control_plane::ControlPlanes;
 use slipway_operator::{Key, Next, Reconcile, awake, describe};
-use slipway_provider::{Join, Management, Offering, Provider, SoldOut};
+use slipway_provider::{Join, Management, Offering, Provider, SoldOut, Underway};
 
 use crate::ledger::{Account, Ledger};
 use crate::plane_key;
@@ -43,6 +44,9 @@ impl Reconcile for Machines {
             return self.terminate_if_unrecorded(&key.name).await.map(|()| Next::OnChange);
         };
         let cluster = self.management.clusters.select(|cluster| cluster.id() == Some(&machine.spec.cluster_id)).pop();
+        if cluster.is_none() && self.is_left_to_another(&machine) {
+            return self.forget(&machine).await.map(|()| Next::OnChange);
+        }
         let cluster = cluster.filter(|cluster| cluster.metadata.deletion_timestamp.is_none());
         if machine.metadata.deletion_timestamp.is_some() {
             return self.terminate(&machine, cluster.is_some()).await;
@@ -51,7 +55,7 @@ impl Reconcile for Machines {
         match cluster {
             Some(_) if machine.is_sold_out() => Ok(Next::OnChange),
             Some(cluster) if machine.capacity().is_none() => self.admit(&machine, &cluster).await,
-            Some(_) => self.keep_running(&machine).await,
+            Some(cluster) => self.keep_running(&machine, &cluster).await,
             None if machine.capacity().is_some() && machine.annotations().contains_key(annotation::ATTACHED_TO) => {
                 let finding =
                     Finding::no("Detached", "its cluster has been detached; deleting the Machine terminates it");
@@ -103,10 +107,23 @@ impl Machines {
             if provider.machines().await?.iter().any(|held| held == name)
                 && self.management.machines.fetch(&Key::new(SYSTEM_NAMESPACE, name)).await?.is_none()
             {
-                provider.terminate(name).await?;
+                provider.terminate_stray(name).await?;
             }
         }
         Ok(())
+    }
+
+    /// For a Machine whose Cluster is gone.
+    fn is_left_to_another(&self, machine: &Machine) -> bool {
+        machine.metadata.deletion_timestamp.is_none()
+            && (machine.annotations().contains_key(annotation::ATTACHED_TO) || machine.spec.adopts.is_some())
+            && self.management.provider(&machine.spec.provider).is_ok_and(Provider::adopts)
+    }
+
+    /// Drops the record and not the machine. Whoever runs the cluster next will have one of their own.
+    async fn forget(&self, machine: &Machine) -> Result<()> {
+        self.management.machines.remove_finalizer(machine, FINALIZER).await?;
+        self.management.machines.delete(machine).await
     }
 
     /// Records the machine's capacity, which is the intent to launch it, if the limits have room.
@@ -127,7 +144,7 @@ impl Machines {
                     price_per_hour: Some(price_per_hour),
                     ..status
                 };
-                Finding::no("Launching", "waiting for the provider")
+                Finding::no(LAUNCHING, Underway.to_string())
             }
             Err(refusal) => refusal,
         };
@@ -156,7 +173,8 @@ impl Machines {
             })
         };
         let mut ledger = self.ledger.lock();
-        if refusal(&ledger).is_some() {
+        // One that is taken over counts, but runs already.
+        if spec.adopts.is_none() && refusal(&ledger).is_some() {
             // A Machine that has just gone may not have had its turn yet.
             ledger.retain(|name| management.machines.get(&Key::new(SYSTEM_NAMESPACE, name)).is_some());
             refusal(&ledger).map_or(Ok(()), Err)?;
@@ -174,11 +192,19 @@ impl Machines {
             authority_pem: session.authority_pem().to_owned(),
             dns_address: session.network.dns_service_address(),
             cluster_domain: session.network.cluster_domain.clone(),
+            pod_range: session.network.pod_range(),
+            bootstrap_token: {
+                let session = session.clone();
+                Box::new(move || {
+                    let session = session.clone();
+                    async move { session.bootstrap_token().await }.boxed()
+                })
+            },
             issue_identity: Box::new(move || session.node_identity(&name)),
         })
     }
 
-    async fn keep_running(&self, machine: &Machine) -> Result<Next> {
+    async fn keep_running(&self, machine: &Machine, cluster: &Cluster) -> Result<Next> {
         let provider = self.management.provider(&machine.spec.provider)?;
         if machine.provider_id().is_some() && provider.instance(machine).await?.is_none() {
             tracing::warn!(machine = machine.name_any(), "its provider no longer has it");
@@ -188,6 +214,7 @@ impl Machines {
             // It cannot vanish or fail, so there is nothing to look at again.
             true if machine.provider_id().is_some() => return Ok(Next::OnChange),
             true => None,
+            false if cluster.spec.is_attached() => None,
             false => match self.join(machine) {
                 None => return Ok(Next::After(RECHECK)),
                 join => join,
@@ -199,11 +226,13 @@ impl Machines {
             Ok(instance) => {
                 (status.phase, status.provider_id) = (Phase::Running, Some(instance.provider_id.clone()));
                 status.addresses.clone_from(&instance.addresses);
+                (status.node_name, status.image_id) = (instance.node_name.clone(), instance.image_id.clone());
                 instance.fault.as_ref().map_or_else(|| Finding::yes("Running"), |fault| Finding::no("Unhealthy", fault))
             }
             Err(error) if error.is::<SoldOut>() && machine.provider_id().is_none() => {
                 return self.give_up(machine, status).await;
             }
+            Err(error) if error.is::<Underway>() => return Ok(Next::After(RECHECK)),
             Err(error) => Finding::no("LaunchFailed", describe(error)),
         };
         self.record(machine, status, finding).await?;
@@ -229,7 +258,10 @@ impl Machines {
                 let finding = Finding::no("Draining", "waiting for its connections through load balancers to end");
                 return self.record(machine, status, finding).await.map(|()| Next::After(DRAIN_POLL));
             }
-            if let Err(error) = provider.terminate(&machine.name_any()).await {
+            if let Err(error) = provider.terminate(machine).await {
+                if error.is::<Underway>() {
+                    return Ok(Next::After(RECHECK));
+                }
                 let status = MachineStatus { phase: Phase::Terminating, ..machine.status.clone().unwrap_or_default() };
                 self.record(machine, status, Finding::no("TerminationFailed", describe(&error))).await?;
                 return Err(error);

@@ -70,11 +70,13 @@ pub struct Selection<K> {
     pub labels: &'static str,
     pub fields: String,
     pub trim: fn(&mut K),
+    /// A kind that the server does not have counts as one without objects.
+    pub is_optional: bool,
 }
 
 impl<K> Default for Selection<K> {
     fn default() -> Self {
-        Self { labels: "", fields: String::new(), trim: |_| {} }
+        Self { labels: "", fields: String::new(), trim: |_| {}, is_optional: false }
     }
 }
 
@@ -194,6 +196,13 @@ async fn follow<K: Kind>(api: Api<DeserializeGuard<K>>, selection: Selection<K>,
                 shared.update(Key::of(&guard), version(&guard), read(guard));
             }
             Ok(Event::Delete(guard)) => shared.update(Key::of(&guard), version(&guard), None),
+            Err(watcher::Error::InitialListFailed(kube::Error::Api(status)))
+                if selection.is_optional && status.code == 404 =>
+            {
+                failures += 1;
+                shared.replace(BTreeMap::new(), covered);
+                tokio::time::sleep(crate::backoff(failures)).await;
+            }
             Err(error) => {
                 tracing::debug!("a watch failed: {error}");
                 failures += 1;

@@ -71,11 +71,18 @@ impl Tenant {
         let trim = |deployment: &mut Deployment| {
             deployment.spec.iter_mut().filter_map(|spec| spec.template.spec.as_mut()).for_each(trim_pod_spec);
         };
-        self.shared("add-ons".to_owned(), (), Selection { labels, fields, trim })
+        self.shared("add-ons".to_owned(), (), Selection { labels, fields, trim, ..Selection::default() })
     }
 
+    /// Of a kind that the cluster may not have.
+    pub fn optional<K: Kind<DynamicType = ()>>(&self) -> Cache<K> {
+        self.shared(String::new(), (), Selection { is_optional: true, ..Selection::default() })
+    }
+
+    /// Likewise.
     pub fn dynamic(&self, kind: &ApiResource) -> Cache<DynamicObject> {
-        self.shared(format!("{} {}", kind.api_version, kind.kind), kind.clone(), Selection::default())
+        let selection = Selection { is_optional: true, ..Selection::default() };
+        self.shared(format!("{} {}", kind.api_version, kind.kind), kind.clone(), selection)
     }
 
     /// The metadata of the objects of a kind that Slipway keeps.

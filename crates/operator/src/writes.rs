@@ -48,6 +48,14 @@ impl<K: Kind> Cache<K> {
         self.write("write the status of", &key, request).await
     }
 
+    /// A merge patch of a custom kind's status, given as `{"status": ...}`.
+    pub async fn merge_status(&self, object: &K, mut patch: Value) -> Result<K> {
+        patch["metadata"]["resourceVersion"] = json!(object.resource_version());
+        let (key, patch) = (Key::of(object), Patch::Merge(patch));
+        let request = self.request(&key).patch_subresource("status", &key.name, &PatchParams::default(), &patch)?;
+        self.write("write the status of", &key, request).await
+    }
+
     /// Replaces the status, unless it is already so.
     pub async fn set_status(&self, object: &K, status: K::Status) -> Result<K>
     where

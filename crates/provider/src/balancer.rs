@@ -36,11 +36,18 @@ pub enum Protocol {
     Udp,
 }
 
-/// Balancers that end the client's connection and open another to a node.
+/// Where a balancer answers.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Ingress {
+    Address(IpAddr),
+    Name(String),
+}
+
+/// Balancers that pass connections on to the nodes' ports.
 #[async_trait]
 pub trait Balancers: Send + Sync {
-    /// Creates or updates the balancer, and returns its address, which stays the same until it is deleted.
-    async fn ensure(&self, cluster_id: &str, balancer: &Balancer) -> Result<IpAddr>;
+    /// Creates or updates the balancer, and says where it answers, which stays the same until it is deleted.
+    async fn ensure(&self, cluster_id: &str, balancer: &Balancer) -> Result<Ingress>;
 
     async fn delete(&self, cluster_id: &str, name: &str) -> Result<()>;
 

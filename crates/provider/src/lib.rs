@@ -5,6 +5,7 @@
 
 mod balancer;
 mod catalogs;
+mod class;
 mod rival;
 mod scope;
 mod sold_out;
@@ -15,6 +16,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use async_trait::async_trait;
+use futures::future::BoxFuture;
 use ipnet::Ipv4Net;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use slipway_api::Machine;
@@ -22,9 +24,11 @@ use slipway_api::condition::Finding;
 use slipway_api::names::label;
 use slipway_api::provider::ProviderSpec;
 use slipway_api::quantity::Resources;
+use slipway_operator::{Queue, describe};
 
-pub use balancer::{Balancer, BalancerPort, Balancers, Protocol};
+pub use balancer::{Balancer, BalancerPort, Balancers, Ingress, Protocol};
 pub use catalogs::CatalogSource;
+pub use class::{ClassSource, Drift, ReadClass, fingerprint};
 pub use scope::{Management, Scope};
 pub use slipway_planner::{Labels, NodeLabels};
 pub use sold_out::{OfferingKey, SoldOut};
@@ -32,11 +36,11 @@ pub use volumes::Volumes;
 
 #[async_trait]
 pub trait Provider: Send + Sync {
-    /// The name of its Provider object, and the scheme of its provider IDs.
+    /// The name of its Provider object.
     fn name(&self) -> &str;
 
-    /// The kind by which a NodePool selects this provider.
-    fn node_class(&self) -> &CustomResourceDefinition;
+    /// The kinds by which a pool selects this provider: today's, and then any older ones.
+    fn node_classes(&self) -> &[CustomResourceDefinition];
 
     /// Whether its nodes only pretend. They need no kubelet, no credentials and no network.
     fn is_simulated(&self) -> bool {
@@ -45,6 +49,11 @@ pub trait Provider: Send + Sync {
 
     /// Whether its machines can become nodes of a cluster that Slipway does not host.
     fn serves_attached(&self) -> bool {
+        false
+    }
+
+    /// Whether it takes over machines that another autoscaler has launched, and leaves its own to one on detaching.
+    fn adopts(&self) -> bool {
         false
     }
 
@@ -75,13 +84,25 @@ pub trait Provider: Send + Sync {
         node_class
     }
 
+    /// What a tenant's class comes to at present, or why it cannot be used. It does not wait.
+    fn read_class(&self, source: &ClassSource) -> Result<ReadClass, Finding> {
+        let invalid = |error: anyhow::Error| Finding::no("NodeClassInvalid", describe(&error));
+        Ok(ReadClass {
+            offerings: self.offerings(source.spec).map_err(invalid)?,
+            hash: fingerprint(self.drift_basis(source.spec.cloned().unwrap_or_default())),
+            spec: source.spec.cloned().map(Arc::new),
+            drift: None,
+        })
+    }
+
     /// The offering that a Machine asks for.
     fn offering(&self, machine: &Machine) -> Result<Option<Offering>> {
         Ok(self.offerings(machine.spec.node_class.as_ref())?.iter().find(|one| one.is_for(machine)).cloned())
     }
 
     /// Makes the machine exist and run. One that already exists keeps the identity that it joined with.
-    /// The error is a [`SoldOut`] when another offering might do better. Simulated machines get no `join`.
+    /// The error is a [`SoldOut`] when another offering might do better, and may be [`Underway`]. Simulated machines,
+    /// and those of attached clusters, get no `join`.
     async fn launch(&self, machine: &Machine, join: Option<&Join>) -> Result<Instance>;
 
     /// `None` only when the machine is certainly gone; any doubt is an error.
@@ -90,11 +111,22 @@ pub trait Provider: Send + Sync {
     /// What it does inside each running cluster, if anything. Runs until it is dropped.
     async fn accompany(&self, _scope: Arc<Scope>) {}
 
-    /// Succeeds once the machine of this name is gone.
-    async fn terminate(&self, machine: &str) -> Result<()>;
+    /// What it does for all clusters together, if anything. It pokes a Machine in `machines` when it has news of it.
+    /// Runs until it is dropped.
+    async fn tend(&self, _management: &Management, _machines: &Queue) {}
 
-    /// The names of all machines that it holds for this installation.
-    async fn machines(&self) -> Result<Vec<String>>;
+    /// Succeeds once the machine is gone. The error may be [`Underway`].
+    async fn terminate(&self, machine: &Machine) -> Result<()>;
+
+    /// The names of the machines that it holds, unless it finds those without a Machine by itself.
+    async fn machines(&self) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+
+    /// Terminates one of those whose Machine is gone.
+    async fn terminate_stray(&self, _name: &str) -> Result<()> {
+        Ok(())
+    }
 
     /// Gives a cluster's nodes what they need from around them, or repairs it. `ranges` are those of its pods and
     /// Services.
@@ -112,6 +144,11 @@ pub trait Provider: Send + Sync {
 
     fn volumes(&self) -> Option<&dyn Volumes>;
 }
+
+/// Not a failure: the provider has taken the request, and will poke the Machine.
+#[derive(Debug, thiserror::Error)]
+#[error("waiting for the provider")]
+pub struct Underway;
 
 /// One way to buy a machine.
 #[derive(Clone, Debug, PartialEq)]
@@ -143,13 +180,19 @@ pub struct Join {
     pub authority_pem: String,
     /// Issues a client certificate for this node alone, followed by its key, as PEM.
     pub issue_identity: Box<dyn Fn() -> Result<String> + Send + Sync>,
+    /// A token that is good for at least half an hour, for machines that are launched in batches or far away.
+    pub bootstrap_token: Box<dyn Fn() -> BoxFuture<'static, Result<String>> + Send + Sync>,
     pub dns_address: Ipv4Addr,
     pub cluster_domain: String,
+    pub pod_range: Ipv4Net,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Instance {
     pub provider_id: String,
+    /// Where that is not the Machine's name.
+    pub node_name: Option<String>,
+    pub image_id: Option<String>,
     pub addresses: Vec<IpAddr>,
     /// What is wrong with it, as far as the provider can tell.
     pub fault: Option<String>,

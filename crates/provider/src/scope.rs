@@ -1,13 +1,15 @@
 //! The management API, whole and as the controllers of one cluster see it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use kube::Client;
+use k8s_openapi::api::core::v1::Node;
+use kube::{Client, ResourceExt};
 use parking_lot::Mutex;
 use slipway_api::cluster::Mode;
 use slipway_api::condition::Finding;
+use slipway_api::karpenter::NodeClassRef;
 use slipway_api::names::SYSTEM_NAMESPACE;
 use slipway_api::quantity::Resources;
 use slipway_api::{Cluster, Machine};
@@ -48,6 +50,13 @@ impl Management {
     pub fn provider(&self, name: &str) -> Result<&dyn Provider> {
         let found = self.providers.iter().find(|provider| provider.name() == name);
         found.map(Arc::as_ref).with_context(|| format!("there is no provider {name:?}"))
+    }
+
+    /// The provider that has this kind of node class.
+    pub fn provider_of(&self, class: &NodeClassRef) -> Option<&dyn Provider> {
+        self.providers.iter().map(Arc::as_ref).find(|provider| {
+            provider.node_classes().iter().any(|crd| crd.spec.group == class.group && crd.spec.names.kind == class.kind)
+        })
     }
 
     pub fn machines_of(&self, cluster_id: &str) -> Vec<Arc<Machine>> {
@@ -185,10 +194,17 @@ impl Scope {
         self.management.machines_of(&self.id)
     }
 
-    /// The Machine behind a Node, if it is this cluster's. A Node's own claims count for nothing.
-    pub fn machine(&self, node_name: &str) -> Option<Arc<Machine>> {
-        let machine = self.management.machines.get(&Key::new(SYSTEM_NAMESPACE, node_name));
+    /// The Machine of this name, if it is this cluster's.
+    pub fn machine(&self, name: &str) -> Option<Arc<Machine>> {
+        let machine = self.management.machines.get(&Key::new(SYSTEM_NAMESPACE, name));
         machine.filter(|machine| machine.spec.cluster_id == self.id)
+    }
+
+    /// Finds the Machine behind a Node by the Node's name, among this cluster's. Its other claims count for nothing.
+    pub fn machine_finder(&self) -> impl Fn(&Node) -> Option<Arc<Machine>> + Send + use<> {
+        let named = self.machines().into_iter().map(|machine| (machine.node_name().to_owned(), machine));
+        let by_node: HashMap<String, Arc<Machine>> = named.collect();
+        move |node| by_node.get(&node.name_any()).cloned()
     }
 
     /// Wakes a controller when the Cluster, one of its Machines, [`Self::may_scale`] or what is sold out changes.
@@ -205,7 +221,8 @@ impl Scope {
         wake
     }
 
-    fn rouse(&self) {
+    /// Wakes its controllers for a change that no cache announces.
+    pub fn rouse(&self) {
         self.sleepers.lock().iter().for_each(|wake| wake());
     }
 

@@ -7,7 +7,9 @@ use slipway_api::duration::Span;
 use slipway_operator::Key;
 use slipway_programs::Release;
 
-use crate::commands::{convert, create, delete, describe, down, fetch, image, kubeconfig, kubectl, list, plan, up};
+use crate::commands::{
+    catalog, convert, create, delete, describe, down, fetch, image, kubeconfig, kubectl, list, plan, up,
+};
 use crate::places;
 
 /// Kubernetes clusters as a service: real clusters whose nodes appear when pods need them.
@@ -44,6 +46,8 @@ pub enum Command {
     Plan(plan::Options),
     /// Print Karpenter's older manifests as v1, with warnings about what needs a decision
     Convert(convert::Options),
+    /// Print EC2's instance types and prices as a catalogue, for `plan` and for simulated nodes
+    Catalog(catalog::Options),
     /// Work with container images
     #[command(subcommand)]
     Image(image::Command),

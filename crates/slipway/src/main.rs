@@ -13,6 +13,7 @@ mod install;
 mod installation;
 mod output;
 mod places;
+mod prices;
 mod retained;
 
 use std::ffi::OsString;
@@ -92,6 +93,7 @@ async fn dispatch(cli: Cli) -> Result<()> {
         Command::Kubectl(args) => commands::kubectl::run(places, args).await,
         Command::Plan(args) => commands::plan::run(places, args).await,
         Command::Convert(args) => commands::convert::run(&args),
+        Command::Catalog(args) => commands::catalog::run(places, args).await,
         Command::Image(args) => commands::image::run(places, args).await,
     };
     // A full disk shows as almost anything: a dead etcd, a node that does not start, a timeout.

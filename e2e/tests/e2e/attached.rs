@@ -9,7 +9,7 @@ use crate::manifests::*;
 use crate::rehearsal::*;
 
 /// A cluster with no autoscaler. Its kubeconfig is left in the file of its name.
-fn existing(slipway: &Slipway, name: &str) -> Kubectl {
+pub fn existing(slipway: &Slipway, name: &str) -> Kubectl {
     let management = slipway.management();
     let spec = json!({"controlPlane": {"service": {"serviceType": "ClusterIP"}}, "kubernetes": {"version": "v1.34.3", "kubelet": {}}});
     let plane = json!({"apiVersion": "kamaji.clastix.io/v1alpha1", "kind": "TenantControlPlane", "metadata": {"name": name}, "spec": spec});
@@ -25,7 +25,7 @@ fn existing(slipway: &Slipway, name: &str) -> Kubectl {
     Kubectl::new(slipway.program("kubectl"), slipway.path(name))
 }
 
-fn attach(slipway: &Slipway, name: &str, file: &str) -> Result<String, (i32, String)> {
+pub fn attach(slipway: &Slipway, name: &str, file: &str) -> Result<String, (i32, String)> {
     slipway_e2e::outcome(slipway.command(&format!("create {name} --attach")).arg(slipway.path(file)).output().unwrap())
 }
 

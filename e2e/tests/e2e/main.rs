@@ -10,6 +10,7 @@ mod bad_input;
 mod cgroup_v2;
 mod control_planes;
 mod disruption;
+mod ec2;
 mod generations;
 mod helm;
 mod images;

@@ -43,11 +43,15 @@ pub fn node_pool_crd() -> CustomResourceDefinition {
     let mut crd = NodePool::crd();
     let same_mode = "has(self.replicas) == has(oldSelf.replicas)";
     add_rule(&mut crd, &["spec"], same_mode, "replicas cannot be added or removed; create another pool instead");
-    let is_fixed = "cannot be changed; create another pool instead";
-    add_rule(&mut crd, &[&CLASS_REF[..], &["group"]].concat(), "self == oldSelf", is_fixed);
+    // Karpenter's manifests often name their pool `default`, and must apply over the one that a new cluster is given.
+    let was_given = "has(oldSelf.kind) && oldSelf.kind == 'LocalNodeClass' && oldSelf.name == 'default'";
+    let same_group = "!has(self.group) || !has(oldSelf.group) || self.group == oldSelf.group";
     let same_kind =
         "(has(self.kind) ? self.kind : 'EC2NodeClass') == (has(oldSelf.kind) ? oldSelf.kind : 'EC2NodeClass')";
-    add_rule(&mut crd, &CLASS_REF, same_kind, &format!("kind {is_fixed}"));
+    for (field, same) in [("group", same_group), ("kind", same_kind)] {
+        let message = format!("{field} cannot be changed; create another pool instead");
+        add_rule(&mut crd, &CLASS_REF, &format!("{was_given} || {same}"), &message);
+    }
     let leaves_pool_label = format!("self.all(requirement, requirement.key != '{NODE_POOL}')");
     add_rule(&mut crd, &["spec", "template", "spec", "requirements"], &leaves_pool_label, NODE_POOL_LABEL);
     add_beta_fields(&mut crd);

@@ -56,8 +56,10 @@ impl Machine {
     fn of(shape: &Shape, shares: &[Share]) -> Self {
         let mut pods = BTreeMap::new();
         shares.iter().for_each(|share| *pods.entry(share.pod.workload()).or_default() += share.count);
+        let pool_label =
+            if shape.labels.get(label::PROVISIONER).is_some() { label::PROVISIONER } else { label::NODE_POOL };
         let [node_pool, instance_type, zone, capacity_type] =
-            [label::NODE_POOL, label::INSTANCE_TYPE, label::ZONE, label::CAPACITY_TYPE]
+            [pool_label, label::INSTANCE_TYPE, label::ZONE, label::CAPACITY_TYPE]
                 .map(|key| shape.labels.get(key).unwrap_or_default().to_owned());
         Self { node_pool, instance_type, zone, capacity_type, price_per_hour: shape.price, pods }
     }

@@ -2,11 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::{Resource, ResourceExt};
 use slipway_api::NodeClaim;
 use slipway_api::condition::Finding;
 use slipway_api::karpenter::{
-    self, ClaimResources, HASH_VERSION, NODE_POOL_HASH, NODE_POOL_HASH_VERSION, NodeClaimSpec, Requirement, check_node,
+    self, ClaimResources, HASH_VERSION, NODE_POOL_HASH, NODE_POOL_HASH_VERSION, NodeClaimSpec, Provisioner,
+    Requirement, check_node,
 };
 use slipway_api::machine::SOLD_OUT;
 use slipway_api::names::label;
@@ -36,7 +38,14 @@ impl Catalog {
         let spec = NodeClaimSpec { node, resources: ClaimResources { requests } };
         let mut claim = NodeClaim::new(&format!("{}-{suffix}", object.name_any()), spec);
         (claim.metadata.labels, claim.metadata.annotations) = (Some(labels), Some(annotations));
-        claim.metadata.owner_references = object.owner_ref(&()).map(|owner| vec![owner]);
+        claim.metadata.owner_references = object.owner_ref(&()).map(|owner| match object.spec.origin.is_provisioner {
+            true => vec![OwnerReference {
+                api_version: Provisioner::api_version(&()).into(),
+                kind: Provisioner::kind(&()).into(),
+                ..owner
+            }],
+            false => vec![owner],
+        });
         claim.metadata.finalizers = Some(vec![karpenter::FINALIZER.to_owned()]);
         claim
     }

@@ -17,6 +17,7 @@ use slipway_provider::Offering;
 
 pub use self::claims::{CLASS_HASH, offering_for_claim, stamps};
 use self::requirements::Asked;
+use crate::inventory::older::pool_label;
 use crate::inventory::requests::raise;
 use crate::inventory::selectors::{self, current_label};
 use crate::inventory::{Class, Inventory, volumes};
@@ -159,8 +160,8 @@ impl Catalog {
         pool.check().map_err(invalid)?;
         let (settings, mut labels) = (&pool.spec.template.spec, pool.spec.template.metadata.labels.clone());
         let (reference, class) = (&settings.node_class_ref, inventory.class(&settings.node_class_ref)?);
-        labels.insert(label::NODE_POOL.to_owned(), pool.name_any());
-        labels.insert(format!("{}/{}", reference.group, reference.kind.to_lowercase()), reference.name.clone());
+        labels.insert(pool_label(pool).to_owned(), pool.name_any());
+        labels.insert(class_label(reference), reference.name.clone());
         let choices = requirements::narrow(&class.offerings, &labels, &settings.requirements, &self.asked)?;
         let (_, sample) = choices.last().ok_or_else(|| {
             Finding::no("NoMatchingShape", "no shape of its node class meets all of its labels and requirements")
@@ -215,6 +216,11 @@ fn doubtful_markets(class: &Class) -> BTreeSet<(&str, &str)> {
     let mut counts = BTreeMap::<(&str, &str), usize>::new();
     class.sold_out.iter().for_each(|(_, zone, capacity_type)| *counts.entry((zone, capacity_type)).or_default() += 1);
     counts.into_iter().filter(|(_, count)| *count >= SOLD_OUT_FOR_DOUBT).map(|(market, _)| market).collect()
+}
+
+/// The label that names a node's class.
+pub fn class_label(class: &NodeClassRef) -> String {
+    format!("{}/{}", class.group, class.kind.to_lowercase())
 }
 
 /// The labels that a node gets as it starts.

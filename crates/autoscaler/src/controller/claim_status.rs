@@ -33,9 +33,13 @@ impl Steps<'_> {
         let mut status = claim.status.clone().unwrap_or_default();
         if let Some(of_machine) = &machine.status {
             status.provider_id.clone_from(&of_machine.provider_id);
-            (status.capacity, status.allocatable) = (of_machine.capacity.clone(), of_machine.allocatable.clone());
+            status.image_id = of_machine.image_id.clone().or(status.image_id);
+            // Whoever launched it knew its class's settings.
+            if machine.spec.adopts.is_none() {
+                (status.capacity, status.allocatable) = (of_machine.capacity.clone(), of_machine.allocatable.clone());
+            }
         }
-        status.node_name = Some(machine.name_any());
+        status.node_name = Some(member.last_name().to_owned());
         if let Some(event) = self.activity.last_event(&member.name)
             && status.last_pod_event_time.as_ref().is_none_or(|last| last.0 < event - POD_EVENT_PRECISION)
         {

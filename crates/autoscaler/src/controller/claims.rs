@@ -8,7 +8,7 @@ use serde_json::json;
 use slipway_api::condition::{self, Finding, READY};
 use slipway_api::karpenter::{DRAINED, FINALIZER, HASH_VERSION, NODE_POOL_HASH_VERSION, REGISTERED};
 use slipway_api::machine::{self, SOLD_OUT};
-use slipway_api::names::SYSTEM_NAMESPACE;
+use slipway_api::names::{SYSTEM_NAMESPACE, annotation, label};
 use slipway_api::{Machine, NodeClaim};
 use slipway_operator::{Key, Next, awake};
 use slipway_planner::Labels;
@@ -18,6 +18,7 @@ use super::{Activity, Disruption, World, doors, launch, nodes, soonest, terminat
 use crate::catalog::stamps;
 use crate::snapshot::Snapshot;
 
+const INTERRUPTED: &str = "Interrupted";
 const REGISTRATION_LIMIT: Duration = Duration::from_secs(15 * 60);
 const START_LIMIT: Duration = Duration::from_secs(30 * 60);
 /// However short `expireAfter` is, a node serves this long, or its pods would never run.
@@ -45,11 +46,11 @@ impl Steps<'_> {
         for (node, claim) in claimed {
             let is_new = claim.metadata.deletion_timestamp.is_none()
                 && claim.status.as_ref().is_none_or(|status| status.node_name.is_none())
-                && self.world.scope.machine(&members[node].name).is_none();
+                && self.world.scope.machine(&members[node].machine).is_none();
             steps.push(self.advance(
                 node,
                 claim,
-                is_new.then(|| launch::admit(self.snapshot, claim, &members[node].name, &mut limits)),
+                is_new.then(|| launch::admit(self.snapshot, claim, &members[node].machine, &mut limits)),
             ));
         }
         let mut outcomes = together(steps).await;
@@ -65,12 +66,13 @@ impl Steps<'_> {
         if !claim.finalizers().iter().any(|held| held == FINALIZER) {
             return world.claims.add_finalizer(claim, FINALIZER).await.map(|_| Next::OnChange);
         }
-        let machine = match (admission, world.scope.machine(&member.name)) {
+        let machine = match (admission, world.scope.machine(&member.machine)) {
             (Some(Ok((machine, labels))), _) => return self.launch(claim, &machine, labels).await,
             (Some(Err(fault)), _) => return self.give_up(claim, fault).await,
             (None, Some(machine)) => machine,
             (None, None) => {
-                return match world.scope.management.machines.fetch(&Key::new(SYSTEM_NAMESPACE, &member.name)).await? {
+                return match world.scope.management.machines.fetch(&Key::new(SYSTEM_NAMESPACE, &member.machine)).await?
+                {
                     None => self.give_up(claim, Finding::no("MachineGone", "its machine is gone")).await,
                     Some(_) => Ok(Next::OnChange),
                 };
@@ -82,8 +84,14 @@ impl Steps<'_> {
         if machine.metadata.deletion_timestamp.is_some() || member.deleted_at().is_some() {
             return world.claims.delete(claim).await.map(|()| Next::OnChange);
         }
+        if let Some(cause) = machine.annotations().get(annotation::INTERRUPTED) {
+            return self.give_up(claim, Finding::no(INTERRUPTED, cause)).await;
+        }
         let has_registered = condition::holds(claim.conditions(), REGISTERED);
-        if member.node.is_none() && has_registered && world.nodes.fetch(&Key::global(&member.name)).await?.is_none() {
+        if member.node.is_none()
+            && has_registered
+            && world.nodes.fetch(&Key::global(member.last_name())).await?.is_none()
+        {
             return self.give_up(claim, Finding::no("NodeGone", "its Node is gone")).await;
         }
         let next = match self.deadline(node, claim) {
@@ -107,8 +115,12 @@ impl Steps<'_> {
 
     async fn launch(&self, claim: &NodeClaim, machine: &Machine, labels: Labels) -> Result<Next> {
         // So that the Node and the pool's status can be read from the claim, whoever wrote it.
-        if labels != *claim.labels() {
-            self.world.claims.patch(claim, json!({"metadata": {"labels": labels}})).await?;
+        let mut patch = json!({"metadata": {"labels": labels}});
+        if self.world.is_attached {
+            patch["metadata"]["annotations"] = json!({label::CLUSTER_ID: self.world.scope.id});
+        }
+        if self.world.is_attached || labels != *claim.labels() {
+            self.world.claims.patch(claim, patch).await?;
         }
         self.world.scope.management.machines.apply(machine).await.map(|_| Next::OnChange)
     }
@@ -155,8 +167,8 @@ impl Steps<'_> {
         let world = self.world;
         tracing::info!(cluster = %world.scope.key, claim = claim.name_any(), reason, "giving up a NodeClaim");
         world.scope.tenant.events.warning(claim, &reason, &message);
-        // Neither of these can happen again at once.
-        if ![SOLD_OUT, "Expired"].contains(&reason.as_str()) {
+        // None of these can happen again at once.
+        if ![SOLD_OUT, INTERRUPTED, "Expired"].contains(&reason.as_str()) {
             *world.last_given_up.lock() = Some(Instant::now());
         }
         world.claims.delete(claim).await.map(|()| Next::OnChange)
@@ -175,10 +187,9 @@ impl Steps<'_> {
             }
         }
         // In an attached cluster the same finalizer may be Karpenter's.
-        let is_attached = world.scope.cluster()?.spec.is_attached();
         for member in snapshot.members.iter().filter(|member| member.claim.is_none() && member.deleted_at().is_some()) {
             if let Some(node) =
-                member.node.as_ref().filter(|_| !is_attached || member.name.starts_with(&world.scope.id))
+                member.node.as_ref().filter(|_| !world.is_attached || member.name.starts_with(&world.scope.id))
             {
                 world.nodes.remove_finalizer(node, FINALIZER).await?;
             }

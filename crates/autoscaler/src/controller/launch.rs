@@ -16,7 +16,7 @@ use crate::catalog::offering_for_claim;
 use crate::inventory::Limit;
 use crate::snapshot::{Snapshot, limit_message};
 
-/// Returns the name that each node will have.
+/// Returns the name that each Machine will have.
 pub async fn all(world: &World, snapshot: &Snapshot, launches: &[Launch]) -> Vec<Result<String>> {
     let (problem, catalog) = (&snapshot.problem, &snapshot.catalog);
     together(
@@ -79,20 +79,27 @@ pub fn admit(
         .filter(|limit| limit.covers(&class.provider))
         .for_each(|limit| limit.used.add_machine(&offering.capacity));
 
-    let cluster_id = snapshot.inventory.cluster_id.clone().unwrap_or_default();
+    let of_pool = labels.iter().filter(|(key, _)| offering.labels.get(key).is_none());
     let spec = MachineSpec {
-        cluster_id: cluster_id.clone(),
+        cluster_id: snapshot.inventory.cluster_id.clone().unwrap_or_default(),
         provider: class.provider.clone(),
         instance_type: offering.label(label::INSTANCE_TYPE).to_owned(),
         zone: offering.label(label::ZONE).to_owned(),
         capacity_type: offering.label(label::CAPACITY_TYPE).to_owned(),
         claim: ClaimRef { name: claim.name_any(), uid: claim.uid().unwrap_or_default() },
-        node_class: class.spec.clone(),
+        node_class: class.spec.as_deref().cloned(),
         taints: [&claim.spec.node.taints[..], &claim.spec.node.startup_taints].concat(),
+        labels: of_pool.map(|(key, value)| (key.clone(), value.clone())).collect(),
+        adopts: None,
     };
+    Ok((machine(name, spec), labels))
+}
+
+pub fn machine(name: &str, spec: MachineSpec) -> Machine {
+    let cluster_id = spec.cluster_id.clone();
     let mut machine = Machine::new(name, spec);
     machine.metadata.namespace = Some(SYSTEM_NAMESPACE.to_owned());
     machine.metadata.labels = Some([(label::CLUSTER_ID.to_owned(), cluster_id)].into());
     machine.metadata.finalizers = Some(vec![names::FINALIZER.to_owned()]);
-    Ok((machine, labels))
+    machine
 }

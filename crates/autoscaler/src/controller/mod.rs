@@ -1,10 +1,12 @@
 //! One pass looks at the whole cluster once, and takes everything in it one step further.
 
 mod activity;
+mod adoption;
 mod batch;
 mod choice;
 mod claim_status;
 mod claims;
+mod classes;
 mod disruption;
 mod doors;
 mod drain;
@@ -29,6 +31,7 @@ use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
 use slipway_api::cluster::{Mode, NODES_READY, PODS_PLACEABLE};
 use slipway_api::condition::Finding;
+use slipway_api::names::label;
 use slipway_operator::{Next, Pass, awake, run_passes, status_code};
 use slipway_provider::Scope;
 
@@ -83,6 +86,9 @@ impl Autoscaler {
         let world = &self.world;
         tokio::time::sleep_until(self.rest_until.min(Instant::now() + Duration::from_secs(1)).into()).await;
         world.fresh(true).await?;
+        if !adoption::advance(world).await? {
+            return Ok(Next::After(Duration::from_secs(1)));
+        }
         let (began, grace) = (Instant::now(), TIME_TO_REPORT.checked_sub(awake::time()));
         let moment = Moment {
             now: Timestamp::now(),
@@ -142,7 +148,10 @@ impl Autoscaler {
             advice.current_cost_per_hour,
             advice.cost_per_hour,
         );
-        let is_left_closed = |node: &Node| node.name_any().starts_with(&scope.id) && nodes::is_closed(node);
+        let is_left_closed = |node: &Node| {
+            (node.name_any().starts_with(&scope.id) || node.labels().contains_key(label::HELD))
+                && nodes::is_closed(node)
+        };
         if let Some(node) = self.world.nodes.select(is_left_closed).first() {
             message += &format!(". Node {} is still cordoned or tainted from when it was Active", node.name_any());
         }

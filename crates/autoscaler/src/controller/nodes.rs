@@ -7,11 +7,12 @@ use kube::ResourceExt;
 use serde_json::{Value, json};
 use slipway_api::NodeClaim;
 use slipway_api::karpenter::FINALIZER;
-use slipway_api::names::{label, taint};
+use slipway_api::names::label::{self, HELD};
+use slipway_api::names::taint;
 
 use crate::inventory::requests::amounts;
 use crate::snapshot::Member;
-use crate::snapshot::member::{CORDON_TAINT, HELD, is_ready, is_start_up_taint};
+use crate::snapshot::member::{CORDON_TAINT, is_ready, is_start_up_taint};
 
 /// Gives the Node what its claim promises, marks its progress, and opens it again after a removal that was called off.
 pub fn change(member: &Member, claim: &NodeClaim, should_hold: impl Fn() -> bool) -> Option<Value> {

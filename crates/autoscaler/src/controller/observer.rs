@@ -6,24 +6,21 @@ use std::sync::Arc;
 use anyhow::Result;
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
-use kube::api::DynamicObject;
-use slipway_api::condition::Finding;
-use slipway_api::karpenter::NodeClassRef;
+use slipway_api::NodePool;
+use slipway_api::karpenter::{Budget, DisruptionReason, NodeClassRef, Provisioner};
 use slipway_api::names::annotation::DO_NOT_DISRUPT;
 use slipway_api::names::label;
 use slipway_api::quantity::{CPU, EPHEMERAL_STORAGE, MEMORY, PODS, Resources};
-use slipway_operator::{Key, describe};
+use slipway_operator::Key;
 use slipway_planner::Role;
-use slipway_provider::Provider;
 
-use super::World;
+use super::world::ClassKind;
+use super::{World, adoption, classes};
 use crate::catalog::{CLASS_HASH, Catalog};
 use crate::inventory::pod::{PodRecord, Recorder};
 use crate::inventory::requests::amounts;
-use crate::inventory::{Class, Inventory, Limit};
+use crate::inventory::{Inventory, Limit};
 
-/// A class is copied into each Machine, in the management API, so its size is limited.
-const LARGEST_CLASS_BYTES: usize = 64 << 10;
 /// A tenant can write any number there.
 const MOST_ADDON_REPLICAS: i32 = 16;
 
@@ -55,25 +52,31 @@ impl Observer {
             ..Inventory::default()
         };
         inventory.limits.push(limit(world, "the Cluster".to_owned(), None, cluster.spec.limits.clone()));
-        for (provider, objects) in
-            world.classes.iter().map(|(place, objects)| (management.providers[*place].as_ref(), objects))
-        {
-            let (crd, name, grant) =
-                (&provider.node_class().spec, provider.name(), management.grant(&cluster, provider));
-            for object in objects.list() {
-                let reference = NodeClassRef::new(&crd.group, &crd.names.kind, &object.name_any());
-                inventory.classes.insert(reference, grant.clone().and_then(|_| class(world, provider, &object)));
-            }
-            inventory.class_kinds.push((crd.group.clone(), crd.names.kind.clone()));
-            inventory.limits.push(limit(world, format!("Provider {name}"), Some(name), grant.unwrap_or_default()));
+        for provider in world.classes.chunk_by(|a, b| a.provider == b.provider).map(|kinds| kinds[0].provider) {
+            let provider = management.providers[provider].as_ref();
+            let (name, most) = (provider.name(), management.grant(&cluster, provider).unwrap_or_default());
+            inventory.limits.push(limit(world, format!("Provider {name}"), Some(name), most));
         }
-        let is_ours = |class: &NodeClassRef| !acts || !cluster.spec.is_attached() || inventory.serves(class);
-        (inventory.pools, inventory.claims) = (
-            world.pools.select(|pool| {
-                pool.metadata.deletion_timestamp.is_none() && is_ours(&pool.spec.template.spec.node_class_ref)
-            }),
-            world.claims.select(|claim| is_ours(&claim.spec.node.node_class_ref)),
-        );
+        // The pools of a provider that an attached cluster has never had are still someone else's.
+        let is_served = |kind: &&ClassKind| {
+            let provider = management.providers[kind.provider].as_ref();
+            !world.is_attached
+                || management.grant(&cluster, provider).is_ok()
+                || world.scope.machines().iter().any(|machine| machine.spec.provider == provider.name())
+        };
+        inventory.class_kinds =
+            world.classes.iter().filter(is_served).map(|kind| (kind.group.clone(), kind.name.clone())).collect();
+        let is_ours = |class: &NodeClassRef| !acts || !world.is_attached || inventory.serves(class);
+        let mut pools = [world.pools.list(), provisioners(world, acts)].concat();
+        pools.retain(|pool| {
+            pool.metadata.deletion_timestamp.is_none() && is_ours(&pool.spec.template.spec.node_class_ref)
+        });
+        let claims = world.claims.select(|claim| {
+            is_ours(&claim.spec.node.node_class_ref) && (!acts || adoption::awaited(world, claim).is_none())
+        });
+        (inventory.pools, inventory.claims) = (pools, claims);
+        inventory.set_own_classes_apart();
+        classes::stock(world, &cluster, &mut inventory);
         add_unmade_addons(world, &mut inventory);
         self.learn(world, &mut inventory);
         Ok(inventory)
@@ -108,7 +111,9 @@ impl Observer {
     /// A node that has less than was predicted corrects its type, for as long as its class stays the same.
     fn learn(&mut self, world: &World, inventory: &mut Inventory) {
         for claim in &inventory.claims {
-            let node = inventory.machine_name(claim).and_then(|name| world.nodes.get(&Key::global(&name)));
+            let name = claim.status.as_ref().and_then(|status| status.node_name.as_ref());
+            let node =
+                name.filter(|_| inventory.cluster_id.is_some()).and_then(|name| world.nodes.get(&Key::global(name)));
             let (Some(node), Some(status)) = (node, &claim.status) else { continue };
             let (Some(hash), Some(kind)) =
                 (claim.annotations().get(CLASS_HASH), claim.labels().get(label::INSTANCE_TYPE))
@@ -136,23 +141,18 @@ impl Observer {
     }
 }
 
-fn class(world: &World, provider: &dyn Provider, object: &DynamicObject) -> Result<Class, Finding> {
-    if object.data.to_string().len() > LARGEST_CLASS_BYTES {
-        return Err(Finding::no("NodeClassInvalid", "a node class may have 64 KiB"));
-    }
-    let spec = object.data.get("spec").cloned();
-    let offerings =
-        provider.offerings(spec.as_ref()).map_err(|error| Finding::no("NodeClassInvalid", describe(&error)))?;
-    let mut basis = provider.drift_basis(spec.clone().unwrap_or_default());
-    basis.sort_all_objects();
-    let digest = ring::digest::digest(&ring::digest::SHA256, basis.to_string().as_bytes());
-    Ok(Class {
-        spec,
-        generation: object.metadata.generation,
-        hash: Some(hex::encode(&digest.as_ref()[..8])),
-        sold_out: world.scope.sold_out(provider.name()),
-        ..Class::new(provider.name(), offerings)
-    })
+fn provisioners(world: &World, acts: bool) -> Vec<Arc<NodePool>> {
+    let as_pool = |provisioner: Arc<Provisioner>| {
+        let pool = provisioner.as_pool();
+        if let Some(cause) = pool.as_ref().err().filter(|_| acts) {
+            world.scope.tenant.events.warning(&*provisioner, "Invalid", cause);
+        }
+        // It has no budgets, and a new image must not replace all of its nodes at once.
+        let mut pool = pool.ok()?;
+        pool.spec.disruption.budgets.push(Budget { reasons: vec![DisruptionReason::Drifted], ..Budget::default() });
+        Some(Arc::new(pool))
+    };
+    world.provisioners.list().into_iter().filter_map(as_pool).collect()
 }
 
 /// Counted from Machines, which the tenant cannot change. Those that still await admission count too.

@@ -3,14 +3,14 @@
 use anyhow::Result;
 use kube::ResourceExt;
 use serde_json::json;
-use slipway_api::NodeClaim;
 use slipway_api::condition::{self, Finding, READY};
 use slipway_api::karpenter::{
     NODE_CLASS_READY, NODE_POOL_HASH, NODE_POOL_HASH_VERSION, NODE_REGISTRATION_HEALTHY, NodePoolStatus, REGISTERED,
     VALIDATION_SUCCEEDED,
 };
 use slipway_api::quantity::{NODES, Resources};
-use slipway_operator::Next;
+use slipway_api::{NodeClaim, NodePool};
+use slipway_operator::{Key, Next};
 
 use super::{World, launch, soonest, together};
 use crate::catalog::stamps;
@@ -27,6 +27,9 @@ pub async fn keep(world: &World, snapshot: &Snapshot) -> Result<Next> {
             outcomes.push(keep_replicas(world, snapshot, index).await);
         }
         let report = async {
+            if pool.spec.origin.is_provisioner {
+                return report_on_provisioner(world, pool, status(snapshot, index, failed.contains(&index))).await;
+            }
             let pool = world.pools.set_status(pool, status(snapshot, index, failed.contains(&index))).await?;
             let stamps = stamps(&snapshot.catalog.pools[index], None);
             if [NODE_POOL_HASH, NODE_POOL_HASH_VERSION]
@@ -40,6 +43,19 @@ pub async fn keep(world: &World, snapshot: &Snapshot) -> Result<Next> {
         outcomes.push(report.await);
     }
     soonest(outcomes)
+}
+
+/// Karpenter's own CRD prunes some fields of a condition, so only those that it keeps are compared.
+async fn report_on_provisioner(world: &World, pool: &NodePool, status: NodePoolStatus) -> Result<Next> {
+    let Some(provisioner) = world.provisioners.get(&Key::of(pool)) else { return Ok(Next::OnChange) };
+    let mut own = provisioner.status.clone().unwrap_or_default();
+    let [before, now] = [&own.conditions, &status.conditions].map(|all| condition::find(all, READY).map(Finding::from));
+    if let Some(ready) = now.filter(|now| before.as_ref() != Some(now) || own.resources != status.resources) {
+        own.resources = status.resources;
+        condition::set(&mut own.conditions, READY, ready, None, jiff::Timestamp::now());
+        world.provisioners.set_status(&provisioner, own).await?;
+    }
+    Ok(Next::OnChange)
 }
 
 async fn keep_replicas(world: &World, snapshot: &Snapshot, pool: usize) -> Result<Next> {

@@ -33,7 +33,7 @@ pub async fn replace_dead(world: &World, snapshot: &Snapshot, grace: Option<Dura
             next = next.min(Next::After(wait));
         } else if let Some(cause) = obstacle(snapshot, member) {
             events.warning(&**claim, "NodeRepairBlocked", &cause);
-        } else if let Some(machine) = world.scope.machine(&member.name)
+        } else if let Some(machine) = world.scope.machine(&member.machine)
             && world.nodes.fetch(&Key::global(&member.name)).await?.is_some_and(|node| !is_ready(&node))
         {
             tracing::info!(cluster = %world.scope.key, node = member.name, "removing a dead node");

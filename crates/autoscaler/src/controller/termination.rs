@@ -11,7 +11,7 @@ use slipway_api::NodeClaim;
 use slipway_api::condition::{self, Finding};
 use slipway_api::karpenter::{DRAINED, FINALIZER, INSTANCE_TERMINATING, TERMINATION_TIMESTAMP, VOLUMES_DETACHED};
 use slipway_api::names::label;
-use slipway_operator::{Next, awake};
+use slipway_operator::{Key, Next, awake};
 
 use super::drain::Drain;
 use super::provision::Outlook;
@@ -29,7 +29,7 @@ pub async fn terminate(
     member: &Member,
     claim: &NodeClaim,
 ) -> Result<Next> {
-    if let Some(machine) = world.scope.machine(&member.name) {
+    if let Some(machine) = world.scope.machine(&member.machine) {
         if let Some(node) = member.node.as_deref().filter(|_| machine.metadata.deletion_timestamp.is_none()) {
             let drain = Drain { world, snapshot, outlook, member, deadline: member.deadline() };
             if !vacate(&drain, claim, node).await? {
@@ -47,9 +47,12 @@ pub async fn terminate(
     }
     // No kubelet is left to confirm their end, and the pod collector would take most of a minute.
     // That includes pods that have finished, which the cache leaves out.
-    let left = ListParams::default().fields(&format!("spec.nodeName={}", member.name));
-    for pod in &Api::<Pod>::all(world.scope.tenant.client.clone()).list(&left).await? {
-        world.pods.delete_at_once(pod).await?;
+    // A cloud may have given the name to another machine already.
+    if world.nodes.fetch(&Key::global(member.last_name())).await?.is_none() {
+        let left = ListParams::default().fields(&format!("spec.nodeName={}", member.last_name()));
+        for pod in &Api::<Pod>::all(world.scope.tenant.client.clone()).list(&left).await? {
+            world.pods.delete_at_once(pod).await?;
+        }
     }
     world.claims.remove_finalizer(claim, FINALIZER).await.map(|()| Next::OnChange)
 }

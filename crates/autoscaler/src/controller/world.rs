@@ -13,6 +13,7 @@ use k8s_openapi::api::storage::v1::{CSINode, StorageClass};
 use kube::api::DynamicObject;
 use parking_lot::Mutex;
 use slipway_api::condition::Finding;
+use slipway_api::karpenter::{NodeClassRef, Provisioner};
 use slipway_api::{NodeClaim, NodePool};
 use slipway_operator::{Cache, Wake};
 use slipway_provider::Scope;
@@ -25,6 +26,7 @@ const PATIENCE_FOR_KINDS: Duration = Duration::from_secs(3);
 
 pub struct World {
     pub scope: Arc<Scope>,
+    pub is_attached: bool,
     pub pods: Cache<Pod>,
     pub nodes: Cache<Node>,
     pub daemon_sets: Cache<DaemonSet>,
@@ -37,8 +39,9 @@ pub struct World {
     pub csi_nodes: Cache<CSINode>,
     pub pools: Cache<NodePool>,
     pub claims: Cache<NodeClaim>,
-    /// The node classes of each provider that could serve the cluster, by its place among all.
-    pub classes: Vec<(usize, Cache<DynamicObject>)>,
+    pub provisioners: Cache<Provisioner>,
+    /// Of each provider that could serve the cluster.
+    pub classes: Vec<ClassKind>,
     pub last_given_up: Mutex<Option<Instant>>,
     /// By pod UID: when its eviction was last refused, and why.
     pub refusals: Mutex<HashMap<String, (Instant, Finding)>>,
@@ -46,11 +49,34 @@ pub struct World {
     pub failed_to_register: Mutex<BTreeSet<usize>>,
 }
 
+pub struct ClassKind {
+    /// Its place among all.
+    pub provider: usize,
+    pub group: String,
+    pub name: String,
+    pub objects: Cache<DynamicObject>,
+}
+
+impl ClassKind {
+    pub fn reference(&self, name: &str) -> NodeClassRef {
+        NodeClassRef::new(&self.group, &self.name, name)
+    }
+
+    pub fn is_of(&self, class: &NodeClassRef) -> bool {
+        self.group == class.group && self.name == class.kind
+    }
+}
+
 impl World {
     pub fn new(scope: Arc<Scope>) -> Self {
         let (tenant, is_attached) = (&scope.tenant, scope.cluster().is_ok_and(|cluster| cluster.spec.is_attached()));
         let providers =
             scope.management.providers.iter().enumerate().filter(|(_, one)| !is_attached || one.serves_attached());
+        let crds = providers.flat_map(|(place, one)| one.node_classes().iter().map(move |crd| (place, crd)));
+        let kinds = crds.map(|(provider, crd)| {
+            let kind = install::class_kind(crd);
+            ClassKind { provider, objects: tenant.dynamic(&kind), group: kind.group, name: kind.kind }
+        });
         Self {
             pods: tenant.pods(),
             nodes: tenant.nodes(),
@@ -64,9 +90,9 @@ impl World {
             csi_nodes: tenant.cache(),
             pools: tenant.cache(),
             claims: tenant.cache(),
-            classes: providers
-                .map(|(place, one)| (place, tenant.dynamic(&install::class_kind(one.as_ref()))))
-                .collect(),
+            provisioners: tenant.optional(),
+            classes: kinds.collect(),
+            is_attached,
             last_given_up: Mutex::default(),
             refusals: Mutex::default(),
             failed_to_register: Mutex::default(),
@@ -78,7 +104,7 @@ impl World {
         let wake = self.scope.wake().on(&self.scope.management.provider_objects).on(&self.pools).on(&self.claims);
         let wake = wake.on(&self.pods).on(&self.nodes).on(&self.daemon_sets).on(&self.namespaces).on(&self.budgets);
         let wake = wake.on(&self.volume_claims).on(&self.volumes).on(&self.storage_classes).on(&self.csi_nodes);
-        self.classes.iter().fold(wake, |wake, (_, classes)| wake.on(classes))
+        self.classes.iter().fold(wake.on(&self.provisioners), |wake, kind| wake.on(&kind.objects))
     }
 
     /// Unless it `acts`, it goes on without the autoscaler's own kinds, which may not be installed.
@@ -102,12 +128,10 @@ impl World {
             self.scope.management.fresh()
         )?;
 
-        let (cluster, providers) = (self.scope.cluster()?, &self.scope.management.providers);
-        let is_installed = |place: usize| !cluster.spec.is_attached() || cluster.spec.may_use(providers[place].name());
-        let classes = try_join_all(
-            self.classes.iter().filter(|(place, _)| is_installed(*place)).map(|(_, classes)| classes.fresh()),
-        );
-        let own = async { tokio::try_join!(classes, self.pools.fresh(), self.claims.fresh()).map(drop) };
+        let classes = try_join_all(self.classes.iter().map(|kind| kind.objects.fresh()));
+        let own = async {
+            tokio::try_join!(classes, self.pools.fresh(), self.provisioners.fresh(), self.claims.fresh()).map(drop)
+        };
         if acts { own.await } else { tokio::time::timeout(PATIENCE_FOR_KINDS, own).await.unwrap_or(Ok(())) }
     }
 

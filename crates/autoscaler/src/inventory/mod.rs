@@ -2,12 +2,13 @@
 
 pub(crate) mod demand;
 mod labels;
+pub(crate) mod older;
 pub(crate) mod pod;
 pub(crate) mod requests;
 pub(crate) mod selectors;
 pub(crate) mod volumes;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use k8s_openapi::api::apps::v1::DaemonSet;
@@ -21,7 +22,7 @@ use slipway_api::karpenter::NodeClassRef;
 use slipway_api::quantity::Resources;
 use slipway_api::{NodeClaim, NodePool};
 use slipway_planner::Demand;
-use slipway_provider::{Offering, OfferingKey};
+use slipway_provider::{Drift, Offering, OfferingKey};
 
 use self::pod::{Family, Place, PodRecord, Recorder};
 
@@ -47,13 +48,16 @@ pub struct Inventory {
     pub(crate) cluster_id: Option<String>,
     /// The group and kind of each provider's node class.
     pub(crate) class_kinds: Vec<(String, String)>,
+    /// By claim name: what its machine has that its class no longer selects.
+    pub(crate) outdated: HashMap<String, Finding>,
 }
 
 #[derive(Clone, Default)]
 pub struct Class {
     pub provider: String,
     pub offerings: Arc<[Offering]>,
-    pub(crate) spec: Option<Value>,
+    pub(crate) spec: Option<Arc<Value>>,
+    pub(crate) drift: Option<Arc<dyn Drift>>,
     pub(crate) generation: Option<i64>,
     /// Of what in the spec shapes a node. `None`: not known.
     pub(crate) hash: Option<String>,
@@ -129,10 +133,14 @@ impl Inventory {
         Err(Finding::no("NodeClassNotFound", cause))
     }
 
-    /// The name of the Machine and Node that Slipway gives a claim. It follows from the UID, so that a repeated launch
-    /// is the same launch, and no tenant can choose it.
     pub(crate) fn machine_name(&self, claim: &NodeClaim) -> Option<String> {
-        let digest = ring::digest::digest(&ring::digest::SHA256, claim.uid().unwrap_or_default().as_bytes());
-        Some(format!("{}-{}", self.cluster_id.as_ref()?, hex::encode(&digest.as_ref()[..4])))
+        Some(machine_name(self.cluster_id.as_ref()?, claim))
     }
+}
+
+/// The name of a claim's Machine, and of its Node where Slipway can choose that. It follows from the UID, so that a
+/// repeated launch is the same launch, and no tenant can choose it.
+pub(crate) fn machine_name(cluster_id: &str, claim: &NodeClaim) -> String {
+    let digest = ring::digest::digest(&ring::digest::SHA256, claim.uid().unwrap_or_default().as_bytes());
+    format!("{cluster_id}-{}", hex::encode(&digest.as_ref()[..4]))
 }

@@ -182,7 +182,8 @@ fn place(pod: &Pod, spec: &PodSpec) -> Place {
 
 /// The annotation is `true`, or a duration that counts from the pod's start.
 fn protected_until(pod: &Pod) -> Option<Timestamp> {
-    let value = pod.annotations().get(annotation::DO_NOT_DISRUPT)?;
+    let value =
+        [annotation::DO_NOT_DISRUPT, annotation::DO_NOT_EVICT].iter().find_map(|key| pod.annotations().get(*key))?;
     if value == "true" {
         return Some(Timestamp::MAX);
     }

@@ -18,7 +18,9 @@ impl Snapshot {
     pub fn drift_of(&self, node: usize) -> Option<Finding> {
         let member = &self.members[node];
         let pool = member.pool.filter(|pool| self.catalog.pools[*pool].fault.is_none() && !member.is_booting())?;
-        self.by_hashes(node, pool).or_else(|| self.by_requirements(node, pool)).or_else(|| self.by_daemons(node))
+        let by_provider = || self.inventory.outdated.get(member.claim.as_ref()?.metadata.name.as_ref()?).cloned();
+        let by_pool = self.by_hashes(node, pool).or_else(|| self.by_requirements(node, pool));
+        by_pool.or_else(by_provider).or_else(|| self.by_daemons(node))
     }
 
     /// For a node that has been chosen, whose pods are no longer counted on it.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use kube::ResourceExt;
 use slipway_api::karpenter::{ConsolidationPolicy, DisruptionReason};
-use slipway_api::names::annotation::DO_NOT_DISRUPT;
+use slipway_api::names::annotation::{DO_NOT_CONSOLIDATE, DO_NOT_DISRUPT};
 use slipway_planner::{Candidate, NodeState, Problem, Role};
 
 use super::Snapshot;
@@ -41,6 +41,7 @@ impl<'a> Leeway<'a> {
             .iter()
             .map(|node| node.annotations())
             .chain(member.claim.iter().map(|claim| claim.annotations()));
+        let is_marked = |key: &str| annotations.clone().filter_map(|all| all.get(key)).any(|value| value == "true");
         let (is_for_cost, is_repack) = (reason != DisruptionReason::Drifted, reason == DisruptionReason::Underutilized);
         let causes = [
             (member.deleted_at().is_some(), "it is leaving already".to_owned()),
@@ -48,10 +49,8 @@ impl<'a> Leeway<'a> {
                 member.node.is_none() || (member.is_booting() && reason != DisruptionReason::Empty),
                 "it is still starting".to_owned(),
             ),
-            (
-                annotations.filter_map(|all| all.get(DO_NOT_DISRUPT)).any(|value| value == "true"),
-                format!("it has the annotation {DO_NOT_DISRUPT}"),
-            ),
+            (is_marked(DO_NOT_DISRUPT), format!("it has the annotation {DO_NOT_DISRUPT}")),
+            (is_for_cost && is_marked(DO_NOT_CONSOLIDATE), format!("it has the annotation {DO_NOT_CONSOLIDATE}")),
             (is_for_cost && pool.replicas.is_some(), format!("NodePool {name} has a fixed number of nodes")),
             (
                 is_for_cost && pool.disruption.consolidate_after.length().is_none(),

@@ -15,18 +15,20 @@ use slipway_planner::{Labels, NodeLabels, NodeState, Resources, Shape};
 use super::Moment;
 use crate::catalog::{self, Catalog};
 use crate::inventory::Inventory;
+use crate::inventory::older::{pool_label, pool_named_by};
 use crate::inventory::pod::PodRecord;
 use crate::inventory::requests::amounts;
 use crate::inventory::selectors::{self, NODE_NAME};
 
-/// On a Node that Slipway has cordoned until its own pods can have it.
-pub const HELD: &str = "slipway.dev/held";
 pub const CORDON_TAINT: &str = "node.kubernetes.io/unschedulable";
 const PATIENCE_FOR_DAEMONS: Duration = Duration::from_secs(120);
 
 #[derive(Default)]
 pub struct Member {
+    /// Its Node's. Until a cloud's machine has registered, that is not known, and its Machine's stands in.
     pub name: String,
+    /// Its Machine's name, if Slipway runs it.
+    pub machine: String,
     pub claim: Option<Arc<NodeClaim>>,
     pub node: Option<Arc<Node>>,
     pub pool: Option<usize>,
@@ -53,26 +55,39 @@ pub fn all(inventory: &Inventory, catalog: &Catalog, moment: &Moment) -> Vec<Mem
         inventory.nodes.iter().filter_map(|node| Some((node.spec.as_ref()?.provider_id.as_ref()?, node)));
     let by_provider_id: HashMap<&String, &Arc<Node>> = provider_ids.collect();
     for claim in &inventory.claims {
-        let reported = || {
-            let status = claim.status.as_ref()?;
-            status.node_name.clone().or_else(|| Some(by_provider_id.get(status.provider_id.as_ref()?)?.name_any()))
+        let (status, machine) = (claim.status.as_ref(), inventory.machine_name(claim));
+        let registered =
+            status.and_then(|status| by_provider_id.get(status.provider_id.as_ref()?)).map(|node| node.name_any());
+        let name = match &machine {
+            Some(machine) if by_name.contains_key(machine) => machine.clone(),
+            Some(machine) => registered.filter(|name| by_name[name].claim.is_none()).unwrap_or(machine.clone()),
+            None => {
+                status.and_then(|status| status.node_name.clone()).or(registered).unwrap_or_else(|| claim.name_any())
+            }
         };
-        let name = inventory.machine_name(claim).or_else(reported).unwrap_or_else(|| claim.name_any());
-        by_name.entry(name).or_default().claim = Some(claim.clone());
+        let member = by_name.entry(name).or_default();
+        (member.claim, member.machine) = (Some(claim.clone()), machine.unwrap_or_default());
     }
-    let pools: HashMap<&str, usize> =
-        catalog.pools.iter().enumerate().map(|(index, pool)| (pool.name.as_str(), index)).collect();
+    let named =
+        inventory.pools.iter().zip(&catalog.pools).map(|(object, pool)| (pool_label(object), pool.name.as_str()));
+    let pools: HashMap<(&str, &str), usize> = named.zip(0..).collect();
     let member = |(name, member): (String, Member)| {
         // Where Slipway acts, a Node without a claim is someone else's, whatever its labels say.
         let node = member.node.as_ref().filter(|_| inventory.cluster_id.is_none());
         let labels = member.claim.as_ref().map(|claim| claim.labels()).or(node.map(|node| node.labels()));
-        let pool = labels.and_then(|labels| pools.get(labels.get(label::NODE_POOL)?.as_str()).copied());
+        let pool = labels.and_then(|labels| pools.get(&pool_named_by(labels)?).copied());
         Member { pool, is_chosen: moment.chosen.contains(&name), name, ..member }
     };
     by_name.into_iter().map(member).collect()
 }
 
 impl Member {
+    /// The name that its Node has, or had.
+    pub fn last_name(&self) -> &str {
+        let recorded = self.claim.as_ref().and_then(|claim| claim.status.as_ref()?.node_name.as_deref());
+        recorded.filter(|_| self.node.is_none()).unwrap_or(&self.name)
+    }
+
     pub fn deleted_at(&self) -> Option<Timestamp> {
         let metadata =
             self.claim.iter().map(|claim| &claim.metadata).chain(self.node.iter().map(|node| &node.metadata));
@@ -107,7 +122,7 @@ impl Member {
     }
 
     pub fn is_held(&self) -> bool {
-        self.node.as_ref().is_some_and(|node| node.labels().contains_key(HELD))
+        self.node.as_ref().is_some_and(|node| node.labels().contains_key(label::HELD))
     }
 
     /// Whether the scheduler can put pods on it now.

@@ -61,6 +61,8 @@ pub struct Snapshot {
     pub hindered: Vec<(Arc<PodRecord>, String)>,
     /// A sentence for each DaemonSet that no shape could hold.
     pub oversized_daemons: Vec<String>,
+    /// By the Machine's name, the members whose Node has another.
+    renamed: HashMap<String, usize>,
 }
 
 impl Snapshot {
@@ -89,11 +91,14 @@ impl Snapshot {
         waiting.resize(problem.groups.len(), Vec::new());
         problem.namespaces = namespaces(&inventory, &problem);
         problem.limits = limits(&inventory, &problem);
-        Self { inventory, catalog, now: moment.now, problem, members, waiting, hindered, oversized_daemons }
+        let renamed = members.iter().zip(0..).filter(|(member, _)| ![&member.name[..], ""].contains(&&*member.machine));
+        let renamed = renamed.map(|(member, index)| (member.machine.clone(), index)).collect();
+        Self { inventory, catalog, now: moment.now, problem, members, waiting, hindered, oversized_daemons, renamed }
     }
 
+    /// By the name of its Node or of its Machine.
     pub fn member(&self, name: &str) -> Option<usize> {
-        find(&self.members, name)
+        find(&self.members, name).or_else(|| self.renamed.get(name).copied())
     }
 
     /// Whether the pod is on a node that stays.

@@ -4,12 +4,15 @@ use std::time::Duration;
 
 use anyhow::Result;
 use futures::{StreamExt, TryStreamExt, stream};
+use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
+use serde_json::json;
 use slipway_api::cluster::{KARPENTER_RUNNING, SecretRef};
 use slipway_api::condition::Finding;
-use slipway_api::names::FINALIZER;
+use slipway_api::names::{FINALIZER, label};
 use slipway_api::{Cluster, Machine, NodeClaim, karpenter};
-use slipway_operator::{Key, Next, Tenant, awake, describe};
+use slipway_operator::{Key, Next, awake, describe};
+use slipway_provider::{Provider, Scope};
 
 use super::Clusters;
 use crate::attached::{Contact, Link};
@@ -53,7 +56,7 @@ impl Clusters {
         links.get(key)?.contact()
     }
 
-    /// Its Machines stay. Their Nodes and NodeClaims lose the finalizer that nobody would remove any more.
+    /// Its machines stay.
     pub(super) async fn detach(&self, cluster: &Cluster, reference: &SecretRef) -> Result<Next> {
         let (key, mut cluster, mut seen) = (Key::of(cluster), cluster.clone(), Seen::default());
         let id = cluster.id().unwrap_or_default().to_owned();
@@ -65,7 +68,7 @@ impl Clusters {
                 Some((None, scope)) => {
                     self.stop_controllers(&key).await;
                     let machines = scope.machines();
-                    let steps: Vec<_> = machines.iter().map(|machine| let_go(&scope.tenant, machine)).collect();
+                    let steps: Vec<_> = machines.iter().map(|machine| let_go(&scope, machine)).collect();
                     let all = stream::iter(steps).buffer_unordered(CALLS_AT_ONCE).try_collect::<()>();
                     all.await.map_err(|error| describe(&error))
                 }
@@ -88,8 +91,20 @@ impl Clusters {
     }
 }
 
-async fn let_go(tenant: &Tenant, machine: &Machine) -> Result<()> {
-    let (nodes, claims, reference) = (tenant.nodes(), tenant.cache::<NodeClaim>(), &machine.spec.claim);
+/// Karpenter can take some machines over, and needs its finalizers on them. From the others nobody would remove them.
+async fn let_go(scope: &Scope, machine: &Machine) -> Result<()> {
+    let (nodes, claims, reference) = (scope.tenant.nodes(), scope.tenant.cache::<NodeClaim>(), &machine.spec.claim);
+    if scope.management.provider(&machine.spec.provider).is_ok_and(Provider::adopts) {
+        nodes.fresh().await?;
+        let is_own =
+            |node: &Node| node.spec.as_ref().and_then(|spec| spec.provider_id.as_deref()) == machine.provider_id();
+        for node in nodes.select(|node| node.labels().contains_key(label::HELD) && is_own(node)) {
+            nodes
+                .patch(&node, json!({"metadata": {"labels": {label::HELD: null}}, "spec": {"unschedulable": null}}))
+                .await?;
+        }
+        return Ok(());
+    }
     if let Some(node) = nodes.fetch(&Key::global(&machine.name_any())).await? {
         nodes.remove_finalizer(&node, karpenter::FINALIZER).await?;
     }

@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use slipway_api::Machine;
 use slipway_gateway::{Backends, Forwarder, Targets};
 use slipway_host::{Host, files};
-use slipway_provider::{Balancer, Balancers, Protocol};
+use slipway_provider::{Balancer, Balancers, Ingress, Protocol};
 
 /// For each cluster, so that none can use up the addresses or descriptors of all.
 const MOST_BALANCERS: usize = 64;
@@ -89,7 +89,7 @@ impl LoopbackBalancers {
 
 #[async_trait]
 impl Balancers for LoopbackBalancers {
-    async fn ensure(&self, cluster_id: &str, balancer: &Balancer) -> Result<IpAddr> {
+    async fn ensure(&self, cluster_id: &str, balancer: &Balancer) -> Result<Ingress> {
         let network = crate::network_of(&self.host, cluster_id)?;
         let state = &mut *self.state.lock();
         let address = self.assign(state, cluster_id, balancer)?;
@@ -106,7 +106,7 @@ impl Balancers for LoopbackBalancers {
         let keys: Vec<_> =
             balancer.ports.iter().map(|port| (port.protocol, SocketAddr::new(address, port.port))).collect();
         running.listeners.retain(|key, _| keys.contains(key));
-        let mut outcome = Ok(address);
+        let mut outcome = Ok(Ingress::Address(address));
         for (port, key) in balancer.ports.iter().zip(keys) {
             let targets = Targets {
                 endpoints: balancer

@@ -101,8 +101,8 @@ impl Provider for Local {
         NAME
     }
 
-    fn node_class(&self) -> &CustomResourceDefinition {
-        &self.node_class
+    fn node_classes(&self) -> &[CustomResourceDefinition] {
+        std::slice::from_ref(&self.node_class)
     }
 
     fn default_spec(&self) -> ProviderSpec {
@@ -122,6 +122,7 @@ impl Provider for Local {
         let settings = docker_config.and_then(|config| Settings::new(spec.images.clone(), config.as_deref()));
         let settings = settings.map_err(|error| format!("Provider {NAME} cannot pull images: spec.images: {error:#}"));
         self.machines.images.cache.configure(settings.clone());
+        ensure!(spec.ec2.is_none(), "spec.ec2 has no effect on Provider {NAME}");
         settings.map(drop).map_err(anyhow::Error::msg)
     }
 
@@ -153,8 +154,12 @@ impl Provider for Local {
         self.machines.instance(&machine.name_any())
     }
 
-    async fn terminate(&self, machine: &str) -> Result<()> {
-        self.machines.terminate(machine).await
+    async fn terminate(&self, machine: &Machine) -> Result<()> {
+        self.machines.terminate(&machine.name_any()).await
+    }
+
+    async fn terminate_stray(&self, name: &str) -> Result<()> {
+        self.machines.terminate(name).await
     }
 
     async fn machines(&self) -> Result<Vec<String>> {

@@ -80,6 +80,7 @@ impl Machines {
             provider_id: node::provider_id(name),
             addresses: vec![record.address.into()],
             fault: self.host.supervisor.failure(&self.unit(name)),
+            ..Instance::default()
         }))
     }
 

@@ -47,8 +47,8 @@ impl Provider for Simulated {
         NAME
     }
 
-    fn node_class(&self) -> &CustomResourceDefinition {
-        &self.node_class
+    fn node_classes(&self) -> &[CustomResourceDefinition] {
+        std::slice::from_ref(&self.node_class)
     }
 
     fn is_simulated(&self) -> bool {
@@ -66,6 +66,7 @@ impl Provider for Simulated {
 
     fn configure(&self, spec: &ProviderSpec, _: Result<Option<Vec<u8>>>) -> Result<()> {
         ensure!(spec.images == Images::default(), "spec.images has no effect, because simulated nodes pull nothing");
+        ensure!(spec.ec2.is_none(), "spec.ec2 has no effect on Provider {NAME}");
         Ok(())
     }
 
@@ -111,12 +112,8 @@ impl Provider for Simulated {
         kubelets::run(scope).await;
     }
 
-    async fn terminate(&self, _: &str) -> Result<()> {
+    async fn terminate(&self, _: &Machine) -> Result<()> {
         Ok(())
-    }
-
-    async fn machines(&self) -> Result<Vec<String>> {
-        Ok(Vec::new())
     }
 
     async fn connect(&self, _: &str, _: &[Ipv4Net]) -> Result<Finding> {
@@ -146,11 +143,7 @@ impl Provider for Simulated {
 
 /// It has no address, so that no traffic is ever sent to it.
 fn instance_of(machine: &Machine) -> Instance {
-    Instance {
-        provider_id: provider_id(&machine.spec.cluster_id, &machine.name_any()),
-        addresses: Vec::new(),
-        fault: None,
-    }
+    Instance { provider_id: provider_id(&machine.spec.cluster_id, &machine.name_any()), ..Instance::default() }
 }
 
 fn provider_id(cluster_id: &str, machine: &str) -> String {

@@ -5,13 +5,18 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use clap::Args;
+use kube::Api;
+use kube::api::ListParams;
 use serde_json::json;
+use slipway_api::Machine;
+use slipway_api::names::SYSTEM_NAMESPACE;
 use slipway_host::{DIRECTORIES, PidLock, Process, Supervisor, files};
 
+use crate::connection::{Connection, Need};
 use crate::contexts::Contexts;
 use crate::control::{self, Request};
 use crate::installation::{self, Installation};
-use crate::output::Output;
+use crate::output::{self, Output};
 use crate::places::{LOCK, Places};
 
 /// How long a running `up` gets to stop things itself.
@@ -39,6 +44,9 @@ pub async fn run(places: &Places, options: Options) -> Result<()> {
     if !is_root_s && Installation::read(dir)?.is_none() {
         return report(false, "there is no Slipway in");
     }
+    if options.purge {
+        let _ = tokio::time::timeout(Duration::from_secs(5), warn_of_cloud_machines(places)).await;
+    }
     let own_contexts = places.management_kubeconfig().exists().then(|| Contexts::of(places).ok()).flatten();
     if is_root_s { ask_to_stop(places, options.purge).await } else { take_over_and_stop(places, options.purge).await }?;
     if !options.purge {
@@ -46,6 +54,17 @@ pub async fn run(places: &Places, options: Options) -> Result<()> {
     }
     own_contexts.inspect(|contexts| contexts.forget(None));
     report(true, "stopped, and deleted the data in")
+}
+
+/// Only a Slipway that runs can tell.
+async fn warn_of_cloud_machines(places: &Places) -> Result<()> {
+    let client = Connection::open(places, Need::Controllers).await?.client;
+    let machines = Api::<Machine>::namespaced(client, SYSTEM_NAMESPACE).list(&ListParams::default()).await?;
+    let on_ec2 = machines.iter().filter(|machine| machine.spec.provider == slipway_provider_ec2::NAME);
+    for id in on_ec2.filter_map(Machine::provider_id) {
+        output::note(format_args!("warning: {id} goes on running, and nothing will terminate it"));
+    }
+    Ok(())
 }
 
 async fn take_over_and_stop(places: &Places, purge: bool) -> Result<()> {

@@ -1,5 +1,6 @@
 //! One module for each command.
 
+pub mod catalog;
 pub mod convert;
 pub mod create;
 pub mod delete;

@@ -20,12 +20,6 @@ fn every_generation_is_served_and_converts_to_what_karpenter_accepts() {
     let mut slipway = host_or_skip!();
     slipway.up();
     let team = slipway.create("team");
-    let missing = [ec2::node_class_crd(), ec2::node_template_crd()].map(|crd| json!(crd));
-    for crd in missing.iter().filter(|crd| team.get(&format!("crd {}", text(&crd["metadata"]["name"]))).is_null()) {
-        team.apply(crd);
-    }
-    // Examples use its name, and a pool cannot change the kind of its class.
-    team.run("delete nodepool default");
     eventually("the kinds are served", || dry_run(&team, &[class("v1beta1", json!({})), template(json!({}))]));
 
     versions::nothing_is_lost_between_a_pool_s_versions(&team);

@@ -12,16 +12,14 @@ mod site;
 mod supply;
 mod workload;
 
-use std::fs::File;
-use std::io::Read;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use clap::{ArgGroup, Args};
 use jiff::Timestamp;
 use serde::Serialize;
 use slipway_autoscaler::{Advice, advise};
-use slipway_catalog::{Catalog, DEFAULT_REGION};
+use slipway_catalog::DEFAULT_REGION;
 use slipway_operator::Key;
 
 use self::inputs::Inputs;
@@ -30,10 +28,12 @@ use self::site::Site;
 use self::supply::Supply;
 use crate::output::Output;
 use crate::places::Places;
+use crate::prices::{self, Prices};
 use crate::{BadInput, cli};
 
 #[derive(Args)]
 #[command(group(ArgGroup::new("input").required(true).multiple(true).args(["files", "cluster", "context"])))]
+#[command(group(ArgGroup::new("prices").multiple(true).args(["catalog", "aws"])))]
 pub struct Options {
     /// Manifests: files, directories, or - for standard input. With a cluster, they are a what-if on top of it
     #[arg(short, long = "filename", value_name = "PATH", num_args = 1..)]
@@ -49,8 +49,11 @@ pub struct Options {
     /// Instance types and their prices, such as examples/catalog.csv
     #[arg(long, value_name = "CSV")]
     catalog: Option<PathBuf>,
-    /// The region of the catalogue's zones [default: us-east-1]
-    #[arg(long, value_parser = cli::label, requires = "catalog")]
+    /// Ask AWS for them, with your own credentials or those of a profile. A catalogue then fills in missing prices
+    #[arg(long, value_name = "PROFILE", require_equals = true)]
+    aws: Option<Option<String>>,
+    /// The region of the catalogue's zones [default: us-east-1, or with --aws the profile's]
+    #[arg(long, value_parser = cli::label, requires = "prices")]
     region: Option<String>,
     #[command(flatten)]
     output: Output,
@@ -64,11 +67,11 @@ struct Plan<'a> {
 }
 
 pub async fn run(places: &Places, options: Options) -> Result<()> {
-    let advice = "give a catalogue with --catalog CSV (examples/catalog.csv is a small one), \
+    let advice = "give a catalogue with --catalog CSV (examples/catalog.csv is a small one), your AWS account with --aws, \
                   or one of Slipway's clusters with --cluster NAME";
-    let has_prices = options.catalog.is_some() || options.cluster.is_some();
+    let has_prices = options.catalog.is_some() || options.aws.is_some() || options.cluster.is_some();
     ensure!(has_prices, BadInput(format!("a plan needs instance types and their prices; {advice}")));
-    let catalog = options.catalog.as_deref().map(read_catalog).transpose()?;
+    let catalog = options.catalog.as_deref().map(prices::read).transpose()?;
 
     let (mut inputs, mut site) = (Inputs::new(), None);
     if let Some(name) = &options.cluster {
@@ -86,19 +89,19 @@ pub async fn run(places: &Places, options: Options) -> Result<()> {
     }
 
     let (mut inventory, classes, mut remarks) = inputs.finish()?;
-    let region = options.region.as_deref().unwrap_or(DEFAULT_REGION);
+    let prices = match (options.aws, catalog, &site) {
+        (Some(profile), catalog, _) => Some(prices::of_caller(profile, options.region, catalog.as_ref()).await?),
+        (None, Some(catalog), _) => {
+            Some(Prices { catalog, region: options.region.unwrap_or(DEFAULT_REGION.to_owned()) })
+        }
+        (None, None, Some(site)) => site.ec2_prices(&inventory, &mut remarks).await,
+        (None, None, None) => None,
+    };
+    let (catalog, region) = prices.map(|prices| (prices.catalog, prices.region)).unzip();
+    let region = region.as_deref().unwrap_or(DEFAULT_REGION);
     Supply { catalog, region, site, classes }.stock(&mut inventory, &mut remarks)?;
     let mut advice = advise(inventory, Timestamp::now());
     advice.warnings.extend(remarks.notes());
     let plan = Plan { advice: &advice, skipped: remarks.skipped() };
     options.output.print_either(|| report::text(&advice, &plan.skipped), &plan)
-}
-
-fn read_catalog(path: &Path) -> Result<Catalog, BadInput> {
-    let fault = |cause: &dyn std::fmt::Display| BadInput(format!("{}: {cause}", path.display()));
-    let mut bytes = Vec::new();
-    let read =
-        File::open(path).and_then(|file| file.take(slipway_catalog::MAX_BYTES as u64 + 1).read_to_end(&mut bytes));
-    read.map_err(|error| fault(&error))?;
-    Catalog::parse(&bytes).map_err(|error| fault(&error))
 }

@@ -15,9 +15,9 @@ use slipway_api::machine::usage;
 use slipway_api::names::SYSTEM_NAMESPACE;
 use slipway_api::simulated::SimulatedNodeClass;
 use slipway_api::{Cluster, LocalNodeClass, Machine, Provider};
-use slipway_autoscaler::Limit;
+use slipway_autoscaler::{Inventory, Limit};
 use slipway_host::Capacity;
-use slipway_operator::Key;
+use slipway_operator::{Key, describe};
 use slipway_provider::{CatalogSource, Offering, Provider as _};
 use slipway_provider_local as local;
 use slipway_provider_simulated::{self as simulated, Simulated};
@@ -25,8 +25,10 @@ use slipway_provider_simulated::{self as simulated, Simulated};
 use super::remarks::Remarks;
 use crate::connection::{self, Connection, Need};
 use crate::places::Places;
+use crate::prices::{self, Prices};
 
 pub struct Site {
+    management: Client,
     cluster: Cluster,
     providers: Vec<Provider>,
     machines: Vec<Machine>,
@@ -59,8 +61,26 @@ impl Site {
 
         let disk = places.state_dir.ancestors().find(|dir| dir.exists()).unwrap_or(Path::new("/"));
         let kubeconfig = Kubeconfig::from_yaml(&management.kubeconfig(key).await?)?;
-        let site = Self { cluster, providers, machines, host: Capacity::measure(disk)?, simulated };
+        let site = Self {
+            management: client.clone(),
+            cluster,
+            providers,
+            machines,
+            host: Capacity::measure(disk)?,
+            simulated,
+        };
         Ok((site, connection::client_for(kubeconfig).await?))
+    }
+
+    /// Provider ec2's, if some pool needs them.
+    pub async fn ec2_prices(&self, inventory: &Inventory, remarks: &mut Remarks) -> Option<Prices> {
+        inventory.pools.iter().find(|pool| pool.spec.template.spec.node_class_ref.group == slipway_api::ec2::GROUP)?;
+        let provider =
+            self.providers.iter().find(|one| one.name_any() == slipway_provider_ec2::NAME && one.spec.ec2.is_some())?;
+        let prices = prices::of_provider(&self.management, &provider.spec).await;
+        prices
+            .inspect_err(|error| remarks.note(format!("Provider ec2's prices are not known: {}", describe(error))))
+            .ok()
     }
 
     pub fn provider_of(&self, class: &NodeClassRef) -> Option<&'static str> {

@@ -6,9 +6,10 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
-use serde_json::Value;
+use serde_json::{Value, json};
 use slipway_api::NodePool;
 use slipway_api::condition::Finding;
+use slipway_api::ec2::{ClassKind, NodeClass};
 use slipway_api::karpenter::{NodeClassRef, NodePoolSpec, Requirement};
 use slipway_api::names::label;
 use slipway_autoscaler::{Class, Inventory};
@@ -44,6 +45,7 @@ impl Supply<'_> {
             });
             inventory.pools.push(self.default_pool().into());
         }
+        inventory.set_own_classes_apart();
         let of_pools = inventory.pools.iter().map(|pool| &pool.spec.template.spec.node_class_ref);
         let of_claims = inventory.claims.iter().map(|claim| &claim.spec.node.node_class_ref);
         let used: BTreeSet<NodeClassRef> = of_pools.chain(of_claims).cloned().collect();
@@ -51,7 +53,9 @@ impl Supply<'_> {
         ensure!(used.len() <= MOST_CLASSES, BadInput(too_many));
 
         for reference in used {
-            inventory.classes.insert(reference.clone(), self.class(&reference));
+            let owner = inventory.pools.iter().find(|pool| pool.spec.template.spec.node_class_ref == reference);
+            let class = self.class(&reference, owner.filter(|_| reference.for_pool.is_some()).map(Arc::as_ref));
+            inventory.classes.insert(reference, class);
         }
         inventory.limits = self.site.as_ref().map(Site::limits).unwrap_or_default();
         if self.catalog.is_some() {
@@ -73,16 +77,24 @@ impl Supply<'_> {
         NodePool::new(ASSUMED_POOL, spec)
     }
 
-    fn class(&self, reference: &NodeClassRef) -> Result<Class, Finding> {
+    /// `owner` is an older pool that brings some or all of the class itself.
+    fn class(&self, reference: &NodeClassRef, owner: Option<&NodePool>) -> Result<Class, Finding> {
         let NodeClassRef { kind, name, .. } = reference;
-        let spec = self.classes.get(reference);
         let unusable = |cause: String| Finding::no("NodeClassUnusable", format!("{kind} {name}: {cause}"));
+        let mut spec = match owner.and_then(|pool| pool.spec.origin.provider.as_ref()) {
+            Some(inline) => Some(json!(NodeClass::read(ClassKind::AwsNodeTemplate, inline).map_err(unusable)?.spec)),
+            None => self.classes.get(&NodeClassRef { for_pool: None, ..reference.clone() }).cloned(),
+        };
+        if let Some(kubelet) = owner.and_then(NodePool::own_kubelet) {
+            spec.get_or_insert_default()["kubelet"] = kubelet;
+        }
+        let spec = spec.as_ref();
         if let Some((site, provider)) = self.site.as_ref().and_then(|site| Some((site, site.provider_of(reference)?))) {
             let spec = spec.ok_or_else(|| unusable("there is none of that name".to_owned()))?;
             let offerings = site.offerings(provider, spec).map_err(|error| unusable(format!("{error:#}")))?;
             return Ok(Class::new(provider, offerings));
         }
-        let no_catalog = || unusable("no Provider has this kind; give its types with --catalog".to_owned());
+        let no_catalog = || unusable("no Provider has this kind; give its types with --catalog or --aws".to_owned());
         let catalog = self.catalog.as_ref().ok_or_else(no_catalog)?;
         let settings =
             ClassSettings::from_spec(spec.unwrap_or(&Value::Null)).map_err(|bad| unusable(bad.to_string()))?;

@@ -15,6 +15,7 @@ use slipway_host::{Host, WayOut, files};
 use slipway_operator::{Key, describe};
 use slipway_programs::{Programs, Release};
 use slipway_provider::{Management, Provider};
+use slipway_provider_ec2::Ec2;
 use slipway_provider_local::Local;
 use slipway_provider_simulated::Simulated;
 
@@ -86,7 +87,10 @@ impl Server<'_> {
             installation.save(&places.state_dir)?;
             let network = install::everything(&plane.client).await?;
             self.publish(&plane.kubeconfig)?;
-            let management = Management::new(&plane.client, vec![local.clone(), Arc::new(Simulated::default())]);
+            let management = Management::new(
+                &plane.client,
+                vec![local.clone(), Arc::new(Ec2::default()), Arc::new(Simulated::default())],
+            );
             let fleet = Fleet::new(management, Arc::new(hosting), datastore);
             anyhow::Ok(Started {
                 fleet,
