@@ -10,7 +10,7 @@ from botocore.awsrequest import AWSRequest
 from botocore.serialize import create_serializer
 from botocore.validate import ParamValidator
 
-from wire import REGION, Call, Request, model, speaks_xml
+from wire import ELSEWHERE, REGION, Call, Request, model, speaks_xml
 
 AUTHORIZATION = re.compile(
     r"AWS4-HMAC-SHA256 Credential=(?P<key>[^/]+)/\d{8}/(?P<region>[^/]+)/(?P<service>[^/]+)/aws4_request, ?"
@@ -50,9 +50,10 @@ def check_signature(request: Request, credentials: Any) -> None:
     headers = {name: request.headers[name] for name in names}
     again = AWSRequest(request.method, f"http://{headers['host']}{request.path}", headers, request.body)
     again.context["timestamp"] = headers["x-amz-date"]
-    signer = SigV4Auth(credentials, claimed["service"], REGION)
+    region = ELSEWHERE if claimed["region"] == ELSEWHERE else REGION
+    signer = SigV4Auth(credentials, claimed["service"], region)
     expected = signer.signature(signer.string_to_sign(again, signer.canonical_request(again)), again)
-    require(claimed["signature"] == expected, f"the signature is not that of the secret key for {REGION}")
+    require(claimed["signature"] == expected, f"the signature is not that of the secret key for {region}")
 
 
 def decode(service: str, request: Request) -> Call:

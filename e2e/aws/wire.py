@@ -9,6 +9,8 @@ from xml.sax.saxutils import escape
 import botocore.session
 
 REGION = "us-east-1"
+# A second region, which has nothing in it.
+ELSEWHERE = "eu-west-1"
 SESSION = botocore.session.get_session()
 
 

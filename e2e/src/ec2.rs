@@ -53,7 +53,7 @@ impl Account {
         let metadata = json!({"name": "aws", "namespace": "slipway-system"});
         management.apply(&json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": keys}));
         let allow = json!({
-            "subnets": self.subnets, "securityGroups": ["nodes*"], "roles": [ROLE], "podRanges": ["10.0.0.0/8"],
+            "subnets": self.subnets, "securityGroups": ["nodes*"], "roles": [format!("{ROLE}*")], "podRanges": ["10.0.0.0/8"],
         });
         let settings = json!({
             "region": REGION, "endpoints": {"default": self.cloud.endpoint()}, "credentialsSecret": "aws", "allow": allow,

@@ -116,6 +116,11 @@ impl Machine {
         self.status.as_ref().map(|status| &status.capacity).filter(|capacity| !capacity.is_empty())
     }
 
+    /// One that is to be taken over counts for nothing until its provider has found it.
+    pub fn counts_against_limits(&self) -> bool {
+        self.spec.adopts.is_none() || self.provider_id().is_some()
+    }
+
     pub fn is_sold_out(&self) -> bool {
         condition::find(self.conditions(), READY).is_some_and(|ready| ready.reason == SOLD_OUT)
     }
@@ -128,6 +133,10 @@ impl Machine {
 /// What these machines count for against limits.
 pub fn usage<'a>(machines: impl IntoIterator<Item = &'a Machine>) -> Resources {
     let mut used = Resources::default();
-    machines.into_iter().filter_map(Machine::capacity).for_each(|capacity| used.add_machine(capacity));
+    machines
+        .into_iter()
+        .filter(|machine| machine.counts_against_limits())
+        .filter_map(Machine::capacity)
+        .for_each(|capacity| used.add_machine(capacity));
     used
 }

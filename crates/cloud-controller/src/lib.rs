@@ -37,7 +37,11 @@ pub async fn run(scope: Arc<Scope>, mode: Mode, ranges: Option<[Ipv4Net; 2]>) {
         volumes::run(name("volumes"), scope.clone()),
         of_nodes,
         run_passes(name("routes"), wake(), routes::PodRoutes { scope: scope.clone(), pod_range }),
-        run_passes(name("services"), wake().on(&services), services::Services::new(scope.clone())),
+        run_passes(
+            name("services"),
+            wake().on(&services).on(&scope.management.provider_objects),
+            services::Services::new(scope.clone())
+        ),
     );
 }
 
@@ -49,8 +53,7 @@ fn wake(scope: &Arc<Scope>) -> Wake {
     })
 }
 
-/// The providers of real nodes that the cluster may use, or still has machines from. They are in the order of its
-/// `spec.providers`, and the first that has load balancers gives them.
+/// The providers of real nodes that the cluster may use, or still has machines from.
 fn providers_of(scope: &Scope) -> anyhow::Result<Vec<&dyn Provider>> {
     let cluster = scope.cluster()?;
     let serves = |provider: &&dyn Provider| {
@@ -59,8 +62,15 @@ fn providers_of(scope: &Scope) -> anyhow::Result<Vec<&dyn Provider>> {
                 && scope.machines().iter().any(|machine| machine.spec.provider == provider.name()))
     };
     let real = scope.management.providers.iter().map(Arc::as_ref).filter(|provider| !provider.is_simulated());
-    let mut all: Vec<_> = real.filter(serves).collect();
-    let place = |name: &str| cluster.spec.providers.iter().flatten().position(|listed| listed == name);
-    all.sort_by_key(|provider| place(provider.name()).unwrap_or(usize::MAX));
-    Ok(all)
+    Ok(real.filter(serves).collect())
+}
+
+/// The first that has load balancers. Among several that the Cluster lists, that is so even while it is unavailable, or
+/// every outage would move the Services to the next.
+fn balancing_provider(scope: &Scope) -> anyhow::Result<Option<&dyn Provider>> {
+    let candidates = match scope.cluster()?.spec.providers.as_ref().filter(|listed| listed.len() > 1) {
+        Some(listed) => listed.iter().filter_map(|name| scope.management.provider(name).ok()).collect(),
+        None => providers_of(scope)?,
+    };
+    Ok(candidates.into_iter().find(|provider| provider.balancers().is_some()))
 }

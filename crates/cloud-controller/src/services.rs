@@ -32,7 +32,7 @@ impl Pass for Services {
         self.services.fresh().await?;
         scope.tenant.nodes().fresh().await?;
         scope.management.fresh().await?;
-        let provider = crate::providers_of(&scope)?.into_iter().find(|provider| provider.balancers().is_some());
+        let provider = crate::balancing_provider(&scope)?;
         let (balancers, machine_of) = (provider.and_then(Provider::balancers), scope.machine_finder());
         let (wanted, others): (Vec<_>, Vec<_>) = self.services.list().into_iter().partition(|service| is_ours(service));
 

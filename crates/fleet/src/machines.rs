@@ -82,6 +82,7 @@ impl Machines {
     }
 
     fn count(&self, name: &str, machine: Option<&Machine>) {
+        let machine = machine.filter(|machine| machine.counts_against_limits());
         match machine.zip(machine.and_then(Machine::capacity)) {
             Some((machine, capacity)) => self.ledger.lock().enter(name, &machine.spec, capacity),
             None => self.ledger.lock().remove(name),
@@ -156,6 +157,10 @@ impl Machines {
         let not_offered = |error: anyhow::Error| Finding::no("NotOffered", describe(&error));
         let provider_limits = management.grant(cluster, management.provider(&spec.provider).map_err(not_offered)?)?;
         let offering = management.offering_of(machine).map_err(not_offered)?;
+        if spec.adopts.is_some() {
+            // It runs already, whatever the limits say.
+            return Ok(offering);
+        }
         let accounts = [
             ("Cluster", &cluster.spec.limits, Account::Cluster(spec.cluster_id.clone())),
             ("Provider", &provider_limits, Account::Provider(spec.provider.clone())),
@@ -173,8 +178,7 @@ impl Machines {
             })
         };
         let mut ledger = self.ledger.lock();
-        // One that is taken over counts, but runs already.
-        if spec.adopts.is_none() && refusal(&ledger).is_some() {
+        if refusal(&ledger).is_some() {
             // A Machine that has just gone may not have had its turn yet.
             ledger.retain(|name| management.machines.get(&Key::new(SYSTEM_NAMESPACE, name)).is_some());
             refusal(&ledger).map_or(Ok(()), Err)?;
@@ -230,7 +234,7 @@ impl Machines {
                 instance.fault.as_ref().map_or_else(|| Finding::yes("Running"), |fault| Finding::no("Unhealthy", fault))
             }
             Err(error) if error.is::<SoldOut>() && machine.provider_id().is_none() => {
-                return self.give_up(machine, status).await;
+                return self.give_up(machine, status, error.downcast_ref().copied().unwrap_or(SoldOut::ForAll)).await;
             }
             Err(error) if error.is::<Underway>() => return Ok(Next::After(RECHECK)),
             Err(error) => Finding::no("LaunchFailed", describe(error)),
@@ -241,8 +245,8 @@ impl Machines {
 
     /// The shortage is known before the Machine says so, or its pods would be planned onto the same offering again.
     /// Like one that limits have refused, the Machine then counts for nothing.
-    async fn give_up(&self, machine: &Machine, status: MachineStatus) -> Result<Next> {
-        self.management.record_sold_out(machine);
+    async fn give_up(&self, machine: &Machine, status: MachineStatus, extent: SoldOut) -> Result<Next> {
+        self.management.record_sold_out(machine, extent);
         self.count(&machine.name_any(), None);
         let MachineSpec { instance_type, zone, capacity_type, .. } = &machine.spec;
         let finding = Finding::no(SOLD_OUT, format!("{capacity_type} {instance_type} is sold out in {zone}"));

@@ -16,7 +16,7 @@ use slipway_api::{Cluster, Machine};
 use slipway_operator::{Cache, Key, Queue, Selection, Tenant, Wake};
 
 use crate::sold_out::Shortages;
-use crate::{Offering, OfferingKey, Provider, rival};
+use crate::{Offering, OfferingKey, Provider, SoldOut, rival};
 
 pub struct Management {
     pub client: Client,
@@ -81,8 +81,8 @@ impl Management {
         self.shortages.of(provider, None)
     }
 
-    pub fn record_sold_out(&self, machine: &Machine) {
-        self.shortages.record(&machine.spec);
+    pub fn record_sold_out(&self, machine: &Machine, extent: SoldOut) {
+        self.shortages.record(&machine.spec, extent);
     }
 
     /// The limits on all of a provider's machines, or why this cluster can have none of them.
@@ -177,11 +177,14 @@ impl Scope {
         }
     }
 
-    /// What this cluster should not ask a provider for at present. It is the same `Arc` until that changes.
+    /// What this cluster should not ask a provider for at present.
     pub fn sold_out(&self, provider: &str) -> Arc<BTreeSet<OfferingKey>> {
+        let (own, shared) =
+            (self.management.shortages.of(provider, Some(&self.id)), self.management.sold_out(provider));
         match self.management.provider(provider) {
-            Ok(known) if known.is_simulated() => self.management.shortages.of(provider, Some(&self.id)),
-            _ => self.management.sold_out(provider),
+            Ok(known) if known.is_simulated() => own,
+            _ if own.is_subset(&shared) => shared,
+            _ => Arc::new(&*own | &*shared),
         }
     }
 

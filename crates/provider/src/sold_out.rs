@@ -15,9 +15,13 @@ const MEMORY: Duration = Duration::from_secs(3 * 60);
 pub type OfferingKey = (String, String, String);
 
 /// The error of a launch for which the provider has no capacity at present.
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("the offering is sold out")]
-pub struct SoldOut;
+pub enum SoldOut {
+    ForAll,
+    /// The cause may lie in what that cluster has chosen, such as a subnet that is full.
+    ForOneCluster,
+}
 
 #[derive(Default)]
 pub(crate) struct Shortages {
@@ -43,10 +47,11 @@ impl List {
 }
 
 impl Shortages {
-    pub fn record(&self, machine: &MachineSpec) {
+    pub fn record(&self, machine: &MachineSpec, extent: SoldOut) {
         let offering = (machine.instance_type.clone(), machine.zone.clone(), machine.capacity_type.clone());
         let mut lists = self.lists.lock();
-        for finder in [None, Some(machine.cluster_id.clone())] {
+        for finder in [Some(machine.cluster_id.clone())].into_iter().chain((extent == SoldOut::ForAll).then_some(None))
+        {
             let list = lists.entry((machine.provider.clone(), finder)).or_default();
             list.until.insert(offering.clone(), Instant::now() + MEMORY);
             list.share();
@@ -94,7 +99,7 @@ mod tests {
         let machine = MachineSpec { provider: "cloud".into(), cluster_id: "a".into(), ..MachineSpec::default() };
         let script = async {
             tokio::time::sleep(Duration::from_secs(1)).await;
-            shortages.record(&machine);
+            shortages.record(&machine, SoldOut::ForAll);
             let first = shortages.of("cloud", None);
             let sizes = [("cloud", Some("a")), ("cloud", Some("b")), ("other", None)]
                 .map(|(provider, finder)| shortages.of(provider, finder).len());
@@ -103,6 +108,8 @@ mod tests {
             assert!(Arc::ptr_eq(&first, &shortages.of("cloud", None)));
             tokio::time::sleep(MEMORY).await;
             assert!(shortages.of("cloud", None).is_empty());
+            shortages.record(&machine, SoldOut::ForOneCluster);
+            assert_eq!([None, Some("a")].map(|finder| shortages.of("cloud", finder).len()), [0, 1]);
         };
         tokio::select! {
             () = shortages.on_change(|| announced.lock().push(start.elapsed().as_secs())) => {}

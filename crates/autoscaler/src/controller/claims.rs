@@ -182,6 +182,11 @@ impl Steps<'_> {
             if machine.metadata.deletion_timestamp.is_none() && !is_claimed(&machine.name_any()) {
                 let claim = world.claims.fetch(&Key::global(&machine.spec.claim.name)).await?;
                 if claim.is_none_or(|claim| claim.uid().as_ref() != Some(&machine.spec.claim.uid)) {
+                    // The cloud controller knows a Node for a Machine's only by its name.
+                    let is_renamed = machine.node_name() != machine.name_any();
+                    if let Some(node) = world.nodes.get(&Key::global(machine.node_name())).filter(|_| is_renamed) {
+                        world.nodes.delete(&node).await?;
+                    }
                     world.scope.management.machines.delete(&machine).await?;
                 }
             }

@@ -87,6 +87,9 @@ impl Autoscaler {
         tokio::time::sleep_until(self.rest_until.min(Instant::now() + Duration::from_secs(1)).into()).await;
         world.fresh(true).await?;
         if !adoption::advance(world).await? {
+            world
+                .scope
+                .report(NODES_READY, Finding::no("Adopting", "the cluster's running machines are being taken over"));
             return Ok(Next::After(Duration::from_secs(1)));
         }
         let (began, grace) = (Instant::now(), TIME_TO_REPORT.checked_sub(awake::time()));

@@ -14,6 +14,8 @@ use crate::inventory::requests::amounts;
 use crate::snapshot::Member;
 use crate::snapshot::member::{CORDON_TAINT, is_ready, is_start_up_taint};
 
+const DO_NOT_SYNC: &str = "karpenter.sh/do-not-sync-taints";
+
 /// Gives the Node what its claim promises, marks its progress, and opens it again after a removal that was called off.
 pub fn change(member: &Member, claim: &NodeClaim, should_hold: impl Fn() -> bool) -> Option<Value> {
     let node = member.node.as_deref()?;
@@ -23,7 +25,7 @@ pub fn change(member: &Member, claim: &NodeClaim, should_hold: impl Fn() -> bool
         let mut metadata =
             json!({"labels": claim.labels(), "annotations": claim.annotations(), "finalizers": finalizers});
         metadata["labels"][label::REGISTERED] = json!("true");
-        return Some(json!({"metadata": metadata}));
+        return Some(json!({"metadata": metadata, "spec": missing_taints(member, claim, node)}));
     }
     let is_over = |one: &Taint| one.key == taint::UNREGISTERED || (one.key == taint::DISRUPTED && !member.is_chosen);
     let has_started = !node.labels().contains_key(label::INITIALIZED) && start_up_obstacle(claim, node).is_none();
@@ -40,6 +42,17 @@ pub fn change(member: &Member, claim: &NodeClaim, should_hold: impl Fn() -> bool
         (patch["metadata"]["labels"][HELD], patch["spec"]["unschedulable"]) = (json!("true"), json!(true));
     }
     Some(patch)
+}
+
+/// A cloud's machine with wholly its own user data registers without its pool's taints.
+fn missing_taints(member: &Member, claim: &NodeClaim, node: &Node) -> Value {
+    let is_synced = member.name != member.machine && node.labels().get(DO_NOT_SYNC).is_none_or(|value| value != "true");
+    let is_missing = |one: &&Taint| !taints(node).iter().any(|own| (&own.key, &own.effect) == (&one.key, &one.effect));
+    let wanted = claim.spec.node.taints.iter().chain(&claim.spec.node.startup_taints);
+    match Vec::from_iter(wanted.filter(|one| is_synced && is_missing(one))) {
+        missing if missing.is_empty() => json!({}),
+        missing => json!({"taints": Vec::from_iter(taints(node).iter().chain(missing))}),
+    }
 }
 
 /// The taint goes with the cordon, or the scheduler would try the node in between, fail, and forget its nominations.

@@ -159,7 +159,7 @@ fn provisioners(world: &World, acts: bool) -> Vec<Arc<NodePool>> {
 fn limit(world: &World, owner: String, provider: Option<&str>, most: Resources) -> Limit {
     let (management, mut used) = (&world.scope.management, Resources::default());
     let counted = management.machines.select(|machine| match provider {
-        _ if most.is_empty() => false,
+        _ if most.is_empty() || !machine.counts_against_limits() => false,
         Some(provider) => machine.spec.provider == provider,
         None => machine.spec.cluster_id == world.scope.id,
     });

@@ -1,6 +1,7 @@
 //! The connection to AWS, and the instance types with their prices, which all clusters share.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -34,6 +35,8 @@ pub struct Link {
 
 pub struct Account {
     settings: watch::Sender<Option<Ec2Settings>>,
+    /// Until then, the absence of settings says nothing.
+    has_been_told: AtomicBool,
     link: watch::Sender<Result<Arc<Link>, Finding>>,
     /// The prices to use where AWS gives none, with their ConfigMap's version.
     prices: Mutex<Option<(Option<String>, Arc<Catalog>)>>,
@@ -46,6 +49,7 @@ impl Default for Account {
     fn default() -> Self {
         Self {
             settings: watch::Sender::new(None),
+            has_been_told: AtomicBool::new(false),
             link: watch::Sender::new(Err(not_configured())),
             prices: Mutex::default(),
             catalog: Mutex::default(),
@@ -57,6 +61,13 @@ impl Default for Account {
 impl Account {
     pub fn configure(&self, settings: Option<Ec2Settings>) {
         self.settings.send_if_modified(|own| std::mem::replace(own, settings.clone()) != settings);
+        self.has_been_told.store(true, Ordering::Release);
+    }
+
+    /// Whether it is connected or not.
+    pub fn may_have_balancers(&self) -> bool {
+        !self.has_been_told.load(Ordering::Acquire)
+            || self.settings.borrow().as_ref().is_some_and(|settings| settings.load_balancers.is_some())
     }
 
     pub fn load_prices(&self, sources: &[CatalogSource]) -> Result<()> {

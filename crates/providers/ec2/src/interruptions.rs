@@ -12,7 +12,7 @@ use slipway_api::Machine;
 use slipway_api::names::SYSTEM_NAMESPACE;
 use slipway_api::names::annotation::INTERRUPTED;
 use slipway_operator::describe;
-use slipway_provider::{Management, Scope};
+use slipway_provider::{Management, Scope, SoldOut};
 use tokio::time::sleep;
 
 use crate::account::Link;
@@ -76,7 +76,7 @@ async fn read(link: &Link, management: &Management, queue: &str, is_wanted: impl
                 }
                 for machine in notice.instances.iter().filter_map(|id| machines.get(id)) {
                     if notice.is_shortage {
-                        management.record_sold_out(machine);
+                        management.record_sold_out(machine, SoldOut::ForAll);
                     }
                     mark(management, machine, notice.cause).await?;
                 }

@@ -1,20 +1,21 @@
 //! What EC2 last said about this installation's instances, and about those that it has taken over.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use kube::ResourceExt;
 use parking_lot::Mutex;
+use slipway_api::Machine;
 use slipway_aws::{Filter, Instance, InstanceState};
 use slipway_operator::describe;
-use slipway_provider::Management;
+use slipway_provider::{Management, Underway};
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 
 use crate::account::Link;
-use crate::{Ec2, Poke, interruptions, machines_by_instance, tags};
+use crate::{Ec2, NAME, Poke, instance_id, interruptions, is_instance_id, machines_by_instance, tags};
 
 const USUAL_PERIOD: Duration = Duration::from_secs(30);
 const SHORTEST_PERIOD: Duration = Duration::from_secs(2);
@@ -29,6 +30,8 @@ const IDS_IN_A_FILTER: usize = 200;
 pub struct Inventory {
     entries: Mutex<HashMap<String, Entry>>,
     wanted: Notify,
+    /// The account and region that the entries are of, once it has been listed, or why it has not.
+    listed: Mutex<Option<Result<[String; 2], String>>>,
 }
 
 #[derive(Clone)]
@@ -93,6 +96,15 @@ impl Inventory {
         entry.sighting(was_listed)
     }
 
+    /// Until then, an instance's absence says nothing.
+    pub fn ensure_listed(&self, link: &Link) -> Result<()> {
+        match &*self.listed.lock() {
+            Some(Ok(place)) if *place == link.place() => Ok(()),
+            Some(Err(cause)) => bail!("{cause}"),
+            _ => Err(Underway.into()),
+        }
+    }
+
     pub fn note_end(&self, id: &str) {
         self.entries.lock().entry(id.to_owned()).or_insert_with(|| Entry::new(Instant::now())).has_ended = true;
     }
@@ -119,10 +131,15 @@ pub async fn keep(ec2: &Ec2, management: &Management, poke: Poke<'_>) {
     loop {
         let link = ec2.account.connected().await;
         if place.replace(link.place()) != Some(link.place()) {
+            ec2.inventory.listed.lock().take();
             ec2.inventory.entries.lock().clear();
         }
-        if let Err(error) = refresh(ec2, &link, management, poke).await {
-            tracing::warn!("cannot list EC2's instances: {}", describe(&error));
+        let outcome = refresh(ec2, &link, management, poke).await.map(|()| link.place());
+        let outcome = outcome.map_err(|error| format!("cannot list EC2's instances: {}", describe(&error)));
+        outcome.as_ref().inspect_err(|fault| tracing::warn!("{fault}")).ok();
+        // A failure leaves an earlier listing standing.
+        if ec2.inventory.ensure_listed(&link).is_err() {
+            *ec2.inventory.listed.lock() = Some(outcome);
         }
         sleep(SHORTEST_PERIOD).await;
         if !ec2.inventory.is_eager() {
@@ -131,9 +148,21 @@ pub async fn keep(ec2: &Ec2, management: &Management, poke: Poke<'_>) {
     }
 }
 
+/// By instance id, with those that wait to take one over. A cluster that is in another account or region would seem to
+/// have lost all of its own.
+async fn machines_here(ec2: &Ec2, link: &Link, management: &Management) -> Result<HashMap<String, Arc<Machine>>> {
+    let tenancies = ec2.records().await?.tenancies()?.into_iter();
+    let elsewhere = tenancies.filter(|(_, one)| [&one.account, &one.region] != link.place().each_ref());
+    let elsewhere: HashSet<String> = elsewhere.map(|(cluster_id, _)| cluster_id).collect();
+    let adopting = management.machines.select(|one| one.spec.provider == NAME && one.provider_id().is_none());
+    let claimed = adopting.into_iter().filter_map(|one| Some((instance_id(one.spec.adopts.as_ref()?).to_owned(), one)));
+    let all = claimed.filter(|(id, _)| is_instance_id(id)).chain(machines_by_instance(management));
+    Ok(all.filter(|(_, machine)| !elsewhere.contains(&machine.spec.cluster_id)).collect())
+}
+
 async fn refresh(ec2: &Ec2, link: &Link, management: &Management, poke: Poke<'_>) -> Result<()> {
     management.machines.fresh().await?;
-    let (inventory, machines) = (&ec2.inventory, machines_by_instance(management));
+    let (inventory, machines) = (&ec2.inventory, machines_here(ec2, link, management).await?);
     let own = link.aws.instances(&[tags::having(tags::INSTALLATION, &link.installation)]).await?;
     let mut listed: HashMap<String, Instance> = own.into_iter().map(|one| (one.id.clone(), one)).collect();
     // Those that were taken over lack the tag, and any other may have lost it.
@@ -161,7 +190,7 @@ async fn refresh(ec2: &Ec2, link: &Link, management: &Management, poke: Poke<'_>
                 .as_ref()
                 .is_some_and(|one| matches!(one.state, InstanceState::Stopping | InstanceState::Stopped))
             {
-                stopped.push(machine);
+                stopped.extend(machine.provider_id().map(|_| machine));
             }
             if entries.entry(id.clone()).or_insert(Entry::new(now)).update(instance, now) {
                 poke(&machine.name_any());

@@ -184,15 +184,14 @@ impl Provider for Ec2 {
             (None, Some(provider_id)) => adoption::confirm(self, machine, instance_id(provider_id)).await?,
             (None, None) => launch::request(self, machine, join).await?,
         };
-        Ok(self.describe_instance(machine, &id))
+        let fault = self.link_for(&machine.spec.cluster_id).await.err().filter(|_| self.account.link().is_ok());
+        Ok(Instance { fault: fault.map(|error| error.to_string()), ..self.describe_instance(machine, &id) })
     }
 
     async fn instance(&self, machine: &Machine) -> Result<Option<Instance>> {
         let id = instance_id(machine.provider_id().context("it has not been launched")?);
-        let is_gone = self.inventory.sighting(id, !machine.addresses().is_empty()) == Sighting::Gone;
-        if is_gone {
-            self.link_for(&machine.spec.cluster_id).await?;
-        }
+        let is_gone = self.link_for(&machine.spec.cluster_id).await.is_ok()
+            && self.inventory.sighting(id, !machine.addresses().is_empty()) == Sighting::Gone;
         Ok((!is_gone).then(|| self.describe_instance(machine, id)))
     }
 
@@ -244,7 +243,7 @@ impl Provider for Ec2 {
     }
 
     fn balancers(&self) -> Option<&dyn Balancers> {
-        self.account.link().is_ok_and(|link| link.settings.load_balancers.is_some()).then_some(self)
+        self.account.may_have_balancers().then_some(self)
     }
 
     fn volumes(&self) -> Option<&dyn Volumes> {
@@ -264,9 +263,12 @@ fn attached_to(machine: &Machine) -> Option<&str> {
     machine.annotations().get(annotation::ATTACHED_TO).map(String::as_str)
 }
 
-/// This provider's Machines that have an instance or wait to take one over, by its id.
+fn is_instance_id(text: &str) -> bool {
+    text.strip_prefix("i-").is_some_and(|digits| digits.len() <= 32 && digits.bytes().all(|b| b.is_ascii_hexdigit()))
+}
+
+/// This provider's Machines that have an instance, by its id. What a tenant only claims is not among them.
 fn machines_by_instance(management: &Management) -> HashMap<String, Arc<Machine>> {
     let own = management.machines.select(|machine| machine.spec.provider == NAME).into_iter();
-    own.filter_map(|one| Some((instance_id(one.provider_id().or(one.spec.adopts.as_deref())?).to_owned(), one)))
-        .collect()
+    own.filter_map(|one| Some((instance_id(one.provider_id()?).to_owned(), one))).collect()
 }

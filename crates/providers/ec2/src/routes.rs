@@ -71,7 +71,9 @@ impl Routes for Ec2 {
     async fn list(&self, cluster_id: &str) -> Result<Vec<Route>> {
         let tenancy = self.records().await?.tenancy(cluster_id)?;
         let Some(own) = tenancy.and_then(|tenancy| tenancy.pod_range) else { return Ok(Vec::new()) };
-        let tables = self.routes.tables(&*self.link_for(cluster_id).await?).await?;
+        let link = self.link_for(cluster_id).await?;
+        self.inventory.ensure_listed(&link)?;
+        let tables = self.routes.tables(&link).await?;
         let mut targets = BTreeMap::<Ipv4Net, Vec<Ipv4Addr>>::new();
         for route in tables.iter().flat_map(|table| &table.routes) {
             let Some(range) = route.destination.filter(|range| own.contains(range)) else { continue };
@@ -133,6 +135,7 @@ pub async fn remove_all(ec2: &Ec2, link: &Link, tenancy: &Tenancy) -> Result<()>
 
 /// Routes to gateways, and to instances of others, are never touched.
 async fn remove(ec2: &Ec2, link: &Link, tables: &[String], is_meant: impl Fn(Ipv4Net) -> bool) -> Result<()> {
+    ec2.inventory.ensure_listed(link)?;
     let is_ours = |id: &String| {
         ec2.inventory.get(id).is_some_and(|one| one.tags.get(tags::INSTALLATION) == Some(&link.installation))
     };

@@ -10,6 +10,9 @@ use crate::account::Link;
 use crate::gather::Gatherer;
 use crate::{Ec2, Poke};
 
+/// Refusals that one instance can cause. The right to terminate may depend on its tags.
+const ABOUT_ONE: [&str; 3] = ["InvalidInstanceID", "OperationNotPermitted", "UnauthorizedOperation"];
+
 #[derive(Default)]
 pub struct Terminations {
     /// Instance ids, each with the name of any Machine that waits for it.
@@ -59,8 +62,7 @@ async fn terminate(link: &Link, ids: &[String]) -> HashMap<String, String> {
     let (mut parts, mut failures) = (vec![ids], HashMap::new());
     while let Some(part) = parts.pop() {
         let Err(error) = link.aws.terminate_instances(part).await else { continue };
-        let is_about_one =
-            error.code().is_some_and(|code| code.starts_with("InvalidInstanceID") || code == "OperationNotPermitted");
+        let is_about_one = error.code().is_some_and(|code| ABOUT_ONE.iter().any(|start| code.starts_with(start)));
         if is_about_one && part.len() > 1 {
             parts.extend(<[_; 2]>::from(part.split_at(part.len() / 2)));
         } else {

@@ -100,7 +100,7 @@ impl Provider for Simulated {
     }
 
     async fn launch(&self, machine: &Machine, _: Option<&Join>) -> Result<Instance> {
-        ensure!(!Class::of(machine)?.spec.sold_out.iter().any(|filter| filter.matches(&machine.spec)), SoldOut);
+        ensure!(!Class::of(machine)?.spec.sold_out.iter().any(|filter| filter.matches(&machine.spec)), SoldOut::ForAll);
         Ok(instance_of(machine))
     }
 

@@ -50,7 +50,9 @@ fn karpenter_s_nodes_are_taken_over_and_handed_back_and_no_other_is_touched() {
     management.patch("provider ec2", json!({"spec": {"ec2": {"attached": attached}}}));
 
     theirs.attempt("apply --server-side -f", &[crds.to_str().unwrap()], b"").unwrap();
-    apply_at_once(&theirs, &list(class_and_pool("default")));
+    let [class, mut pool] = class_and_pool("default");
+    pool["spec"]["template"]["spec"]["taints"] = json!([{"key": "team", "effect": "PreferNoSchedule"}]);
+    apply_at_once(&theirs, &list([class, pool]));
     let kubelets = Kubelets::new(&account, &theirs, true);
     let [kept, interrupted, forged] = [("kept", "prod"), ("interrupted", "prod"), ("forged", "another")]
         .map(|(name, eks_cluster)| launched_by_karpenter(&kubelets, name, eks_cluster));
@@ -68,6 +70,8 @@ fn karpenter_s_nodes_are_taken_over_and_handed_back_and_no_other_is_touched() {
 
     management.patch("cluster theirs", json!({"spec": {"controllers": {"autoscaler": "Active"}}}));
     let new = kubelets.home_of("web", |_| true);
+    // Its stand-in kubelet has not registered the taint.
+    assert_eq!(theirs.get(&format!("node {}", kubelets.name_of(&new)))["spec"]["taints"][0]["key"], "team");
     let user_data = account.user_data(&new);
     assert!(user_data.contains("NodeConfig") && user_data.contains(text(&endpoint)), "{user_data}");
     assert_eq!(

@@ -28,7 +28,7 @@ fn a_class_that_cannot_be_used_says_why_and_launches_nothing() {
         (json!({"securityGroupSelectorTerms": [{"name": "default"}]}), "SecurityGroupsReady", "allow.securityGroups"),
         (json!({"amiSelectorTerms": [{"alias": "al2023@v19990101"}]}), "AMIsReady", "amiSelectorTerms match nothing"),
         (json!({"amiFamily": "Custom", "amiSelectorTerms": [{"id": foreign}]}), "AMIsReady", "allow.imageOwners"),
-        (json!({"role": "admin"}), "InstanceProfileReady", "admin is not in spec.ec2.allow.roles"),
+        (json!({"role": "nodes/admin"}), "InstanceProfileReady", "admin is not in spec.ec2.allow.roles"),
         (json!({"userData": "#".repeat(17_000)}), "ValidationSucceeded", "the limit is 16384"),
         (json!({"tags": {"slipway.dev/installation": "x"}}), "ValidationSucceeded", "says who owns a machine"),
         (
@@ -108,6 +108,31 @@ fn lost_replies_a_crash_and_shortages_buy_nothing_twice_and_only_our_own_leaks_a
     cloud.call("ec2", "TerminateInstances", json!({"InstanceIds": [first["InstanceId"]]}));
     let claimed = || distinct(&items(&team, "nodeclaims"), "/status/providerID");
     until("its claim is given up", claimed, |ids| !ids.contains(&provider_id(&first)));
+}
+
+#[test]
+#[ignore = "takes minutes; run by `cargo xtask test --full`"]
+fn machines_outlast_a_provider_that_points_elsewhere_for_a_while() {
+    let mut slipway = host_or_skip!();
+    let (account, team) = start_on_ec2(&mut slipway);
+    let ([class, _], management) = (class_and_pool("default"), slipway.management());
+    apply_at_once(&team, &list([class, static_pool("fixed", 2)]));
+    let machines = || items(&management, "machines -A");
+    let have_addresses =
+        |all: &Vec<Value>| all.len() == 2 && all.iter().all(|one| one["status"]["addresses"].is_array());
+    let before = distinct(&until("they are listed", machines, have_addresses), "/metadata/uid");
+    let point_at = |region: &str, reason: &str| {
+        management.patch("provider ec2", json!({"spec": {"ec2": {"region": region}}}));
+        until(&format!("they are {reason}"), machines, |all| {
+            all.iter().all(|one| condition(one, "Ready")["reason"] == reason)
+        });
+    };
+    point_at("eu-west-1", "Unhealthy");
+    // Longer than an instance may go unlisted.
+    std::thread::sleep(Duration::from_secs(100));
+    point_at("us-east-1", "Running");
+    std::thread::sleep(Duration::from_secs(45));
+    assert_eq!((distinct(&machines(), "/metadata/uid"), account.instances().len()), (before, 2));
 }
 
 #[test]

@@ -14,7 +14,9 @@ use crate::tags;
 
 pub async fn of(resolver: &Resolver<'_>, class: &NodeClass) -> Result<Option<String>, Fault> {
     let (link, settings) = (resolver.link, &resolver.link.settings);
-    let name = match (&class.spec.role, &class.spec.instance_profile, &settings.default_instance_profile) {
+    // IAM knows a role by its name alone, so a path before that must not count for what is allowed.
+    let role = class.spec.role.as_deref().and_then(|role| role.rsplit('/').next());
+    let name = match (role, &class.spec.instance_profile, &settings.default_instance_profile) {
         _ if class.launch_template.is_some() => return Ok(None),
         (Some(role), ..) if !settings.allow.roles.cover(role) => return Err(not_allowed("role", role, "roles").into()),
         (Some(role), ..) => return for_role(resolver, role).await.map(Some),
@@ -54,8 +56,7 @@ async fn for_role(resolver: &Resolver<'_>, role: &str) -> Result<String, Fault> 
         link.aws.create_instance_profile(&name, &path(link, cluster_id), &tags::of_cluster(link, cluster_id)).await?;
     }
     if profile.is_none_or(|profile| profile.roles.is_empty()) {
-        // IAM takes a role by its name alone.
-        link.aws.add_role(&name, role.rsplit('/').next().unwrap_or(role)).await?;
+        link.aws.add_role(&name, role).await?;
     }
     Ok(name)
 }

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use slipway_aws::FleetRequest;
 use slipway_operator::describe;
+use slipway_provider::SoldOut;
 use tokio::time::sleep;
 
 use super::Stage;
@@ -19,16 +20,14 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(15);
 /// After a lost reply and a repeat that explains nothing, its instances are looked for this long.
 const PATIENCE: Duration = Duration::from_secs(5 * 60);
 const SUBNET_IS_FULL: &str = "InsufficientFreeAddressesInSubnet";
-const SHORTAGES: [&str; 9] = [
+const SHORTAGES: [&str; 7] = [
     "InsufficientInstanceCapacity",
     "MaxSpotInstanceCountExceeded",
     "VcpuLimitExceeded",
     "UnfulfillableCapacity",
-    "Unsupported",
     "MaxFleetCountExceeded",
     "SpotMaxPriceTooLow",
     "AuthFailure.ServiceLinkedRoleCreationNotPermitted",
-    SUBNET_IS_FULL,
 ];
 
 /// Why a fleet has fewer instances than machines.
@@ -55,11 +54,12 @@ pub async fn start(ec2: &Ec2, order: Arc<Order>, machines: Vec<String>, poke: Po
                 free.insert(subnet_id, 0);
                 order.subnets.iter().any(|subnet| free.get(subnet).is_some_and(|free| *free > 0))
             };
-            let is_sold_out = SHORTAGES.contains(&shortfall.code.as_str()) && !has_other_subnet;
-            (
-                batch.instances.unwrap_or_default(),
-                if is_sold_out { Stage::SoldOut } else { Stage::Failed(shortfall.message) },
-            )
+            let rest = match shortfall.code.as_str() {
+                code if SHORTAGES.contains(&code) => Stage::SoldOut(SoldOut::ForAll),
+                SUBNET_IS_FULL | "Unsupported" if !has_other_subnet => Stage::SoldOut(SoldOut::ForOneCluster),
+                _ => Stage::Failed(shortfall.message),
+            };
+            (batch.instances.unwrap_or_default(), rest)
         }
     };
     ec2.launches.conclude(&machines, &instances, &rest, poke);

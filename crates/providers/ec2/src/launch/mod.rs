@@ -46,7 +46,7 @@ enum Stage {
     Waiting,
     Sent,
     Launched(String),
-    SoldOut,
+    SoldOut(SoldOut),
     Failed(String),
 }
 
@@ -57,7 +57,7 @@ pub async fn request(ec2: &Ec2, machine: &Machine, join: Option<&Join>) -> Resul
     match stage {
         Some(Stage::Waiting | Stage::Sent) => {}
         Some(Stage::Launched(id)) => return Ok(id),
-        Some(Stage::SoldOut) => return Err(SoldOut.into()),
+        Some(Stage::SoldOut(extent)) => return Err(extent.into()),
         Some(Stage::Failed(cause)) => {
             launches.forget(&name);
             return Err(anyhow!(cause));

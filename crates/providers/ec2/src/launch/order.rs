@@ -99,8 +99,10 @@ fn template_for(
     let options = class.spec.metadata_options.clone().unwrap_or_default();
     let own_taints =
         machine.spec.taints.iter().map(|one| (&*one.key, one.value.as_deref().unwrap_or_default(), &*one.effect));
-    // Not NoExecute: a kubelet or taint manager that saw it go a moment late would throw out the first pod.
-    let taints = own_taints.chain([(taint::UNREGISTERED, "", "NoSchedule")]);
+    // With NoExecute, a kubelet that saw it go a moment late would throw out the first pod. But Karpenter, which may be
+    // given an EKS node before that has registered, removes no other.
+    let effect = if blueprint.eks.is_some() { "NoExecute" } else { "NoSchedule" };
+    let taints = own_taints.chain([(taint::UNREGISTERED, "", effect)]);
     let mut node = Node {
         labels: machine.spec.labels.clone(),
         taints: taints
