@@ -11,9 +11,9 @@ use std::process::{Command, Stdio};
 
 use serde_json::{Value, json};
 use slipway_api::ec2;
-use slipway_e2e::{Kubectl, built, eventually, host_or_skip};
+use slipway_e2e::{Kubectl, built, eventually, host_or_skip, until};
 
-use crate::manifests::{list, text};
+use crate::manifests::{condition, list, text};
 
 #[test]
 fn every_generation_is_served_and_converts_to_what_karpenter_accepts() {
@@ -21,6 +21,11 @@ fn every_generation_is_served_and_converts_to_what_karpenter_accepts() {
     slipway.up();
     let team = slipway.create("team");
     eventually("the kinds are served", || dry_run(&team, &[class("v1beta1", json!({})), template(json!({}))]));
+    // So that only the test writes their status.
+    let management = slipway.management();
+    management.patch("cluster team", json!({"spec": {"controllers": {"autoscaler": "Off"}}}));
+    let reason = || condition(&management.get("cluster team"), "AutoscalerReady")["reason"].take();
+    until("the autoscaler is off", reason, |reason| reason == "Off");
 
     versions::nothing_is_lost_between_a_pool_s_versions(&team);
     versions::nothing_is_lost_between_a_class_s_versions(&team);
@@ -31,7 +36,7 @@ fn every_generation_is_served_and_converts_to_what_karpenter_accepts() {
     planning::an_old_cluster_is_planned(&slipway);
     if examples::are_present() {
         examples::apply_unchanged(&team);
-        examples::convert_to_what_karpenter_accepts(&slipway.management(), &converted);
+        examples::convert_to_what_karpenter_accepts(&management, &converted);
     }
 }
 
