@@ -25,6 +25,10 @@ const REVALIDATION: Duration = Duration::from_secs(5 * 60);
 const CATALOG_LIFE: Duration = Duration::from_secs(60 * 60);
 const CATALOG_RETRY: Duration = Duration::from_secs(30);
 
+/// An account and a region.
+pub type Place = [String; 2];
+type Reading = Result<Arc<Catalog>, Finding>;
+
 pub struct Link {
     pub aws: Arc<Aws>,
     pub settings: Ec2Settings,
@@ -40,8 +44,7 @@ pub struct Account {
     link: watch::Sender<Result<Arc<Link>, Finding>>,
     /// The prices to use where AWS gives none, with their ConfigMap's version.
     prices: Mutex<Option<(Option<String>, Arc<Catalog>)>>,
-    /// With the account and region that it is of.
-    catalog: Mutex<Option<([String; 2], Result<Arc<Catalog>, Finding>)>>,
+    catalog: Mutex<Option<(Place, Reading)>>,
     catalog_is_stale: Notify,
 }
 
@@ -97,7 +100,7 @@ impl Account {
         }
     }
 
-    pub fn catalog(&self) -> Result<Arc<Catalog>, Finding> {
+    pub fn catalog(&self) -> Reading {
         let link = self.link.borrow().clone()?;
         let known = self.catalog.lock().clone().filter(|(place, _)| *place == link.place());
         known.map_or_else(|| Err(Finding::no("Starting", "Provider ec2 is reading the instance types")), |(_, one)| one)
@@ -180,7 +183,7 @@ impl Account {
 }
 
 impl Link {
-    pub fn place(&self) -> [String; 2] {
+    pub fn place(&self) -> Place {
         [self.account.clone(), self.settings.region.clone()]
     }
 }

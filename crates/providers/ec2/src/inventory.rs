@@ -14,7 +14,7 @@ use slipway_provider::{Management, Underway};
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 
-use crate::account::Link;
+use crate::account::{Link, Place};
 use crate::{Ec2, NAME, Poke, instance_id, interruptions, is_instance_id, machines_by_instance, tags};
 
 const USUAL_PERIOD: Duration = Duration::from_secs(30);
@@ -31,7 +31,7 @@ pub struct Inventory {
     entries: Mutex<HashMap<String, Entry>>,
     wanted: Notify,
     /// The account and region that the entries are of, once it has been listed, or why it has not.
-    listed: Mutex<Option<Result<[String; 2], String>>>,
+    listed: Mutex<Option<Result<Place, String>>>,
 }
 
 #[derive(Clone)]

@@ -18,8 +18,19 @@ const IDLE_LIMIT: Duration = Duration::from_secs(15 * 60);
 
 #[derive(Default)]
 pub struct Templates {
-    /// By name: when it was last wanted, and whether it has been made.
-    known: Mutex<HashMap<String, (Instant, Arc<OnceCell<()>>)>>,
+    /// By name.
+    known: Mutex<HashMap<String, Known>>,
+}
+
+struct Known {
+    wanted: Instant,
+    made: Arc<OnceCell<()>>,
+}
+
+impl Default for Known {
+    fn default() -> Self {
+        Self { wanted: Instant::now(), made: Arc::default() }
+    }
 }
 
 impl Templates {
@@ -28,7 +39,7 @@ impl Templates {
         let name = format!("slipway/{cluster_id}/{}", fingerprint(json!(data)));
         let made = {
             let mut known = self.known.lock();
-            let (wanted, made) = known.entry(name.clone()).or_insert((Instant::now(), Arc::default()));
+            let Known { wanted, made } = known.entry(name.clone()).or_default();
             *wanted = Instant::now();
             made.clone()
         };
@@ -52,7 +63,7 @@ impl Templates {
             Vec::from_iter(of_cluster.into_iter().chain([tags::having(tags::INSTALLATION, &link.installation)]));
         for template in link.aws.launch_templates(&filters).await? {
             // One from before a restart counts as just used, since a batch that is resumed may need it.
-            let wanted = self.known.lock().entry(template.name.clone()).or_insert((Instant::now(), Arc::default())).0;
+            let wanted = self.known.lock().entry(template.name.clone()).or_default().wanted;
             if cluster_id.is_some() || wanted.elapsed() > IDLE_LIMIT {
                 self.forget(&template.name);
                 link.aws.delete_launch_template(&template.name).await?;
