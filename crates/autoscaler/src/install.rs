@@ -16,6 +16,8 @@ use slipway_operator::{Keeper, Key, Next, Pass, describe, run_passes};
 use slipway_provider::Scope;
 use tokio::sync::Notify;
 
+const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+
 /// `attempted` is notified after each attempt.
 pub async fn run(scope: Arc<Scope>, attempted: Arc<Notify>) {
     let wake = scope.wake_on_cluster().on(&scope.management.provider_objects);
@@ -122,7 +124,10 @@ impl Installer {
     async fn give(&self, kind: ApiResource, name: &str, spec: Value) -> Result<()> {
         let api = Api::<DynamicObject>::all_with(self.scope.tenant.client.clone(), &kind);
         if api.get_opt(name).await?.is_none() {
-            let object = DynamicObject::new(name, &kind).data(json!({"spec": spec}));
+            let mut object = DynamicObject::new(name, &kind).data(json!({"spec": spec}));
+            // So that `kubectl apply` of the tenant's own manifest of this name keeps none of our fields.
+            let as_applied = serde_json::to_string(&object)?;
+            object.annotations_mut().insert(LAST_APPLIED.to_owned(), as_applied);
             let created = api.patch(name, &PatchParams::apply(MANAGER), &Patch::Apply(object)).await?;
             // The tenant's own `kubectl apply --server-side` must not conflict with us.
             let disown = Patch::Merge(json!({"metadata": {"managedFields": [{}], "uid": created.metadata.uid}}));

@@ -26,6 +26,11 @@ pub fn apply_unchanged(team: &Kubectl) {
         let applied = team.attempt("apply --dry-run=server --recursive -f", &[&path], b"").unwrap();
         assert!(applied.lines().count() >= 2 * files_in(Path::new(&path)).len(), "{applied}");
     }
+    // This one is called `default`, like the pool that the cluster was given.
+    let path = format!("{DATA}/examples/v1beta1-v0.32.3/node-ttls.yaml");
+    let applied = team.attempt("apply --dry-run=server -o json -f", &[&path], b"").unwrap();
+    let pool = serde_json::from_str::<Value>(&applied).unwrap()["items"][0].take();
+    assert!(pool["metadata"]["name"] == "default" && !pool["spec"].to_string().contains("LocalNodeClass"), "{pool}");
 }
 
 pub fn convert_to_what_karpenter_accepts(api: &Kubectl, ours: &[Value]) {
