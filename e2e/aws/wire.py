@@ -10,7 +10,7 @@ import botocore.session
 
 REGION = "us-east-1"
 # A second region, which has nothing in it.
-ELSEWHERE = "eu-west-1"
+ELSEWHERE = "us-west-2"
 SESSION = botocore.session.get_session()
 
 

@@ -86,8 +86,9 @@ impl Account {
     }
 
     pub fn instances_in(&self, states: &[&str]) -> Vec<Value> {
-        let filters = json!({"Filters": [{"Name": "instance-state-name", "Values": states}]});
+        let filters = json!({"Filters": [{"Name": "instance-state-name", "Values": states}], "MaxResults": 1000});
         let listed = self.cloud.call("ec2", "DescribeInstances", filters);
+        assert_eq!(listed["NextToken"], Value::Null);
         let items = |value: &Value| value.as_array().cloned().unwrap_or_default();
         let mut all = Vec::from_iter(items(&listed["Reservations"]).iter().flat_map(|one| items(&one["Instances"])));
         for instance in &mut all {

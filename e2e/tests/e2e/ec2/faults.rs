@@ -127,7 +127,7 @@ fn machines_outlast_a_provider_that_points_elsewhere_for_a_while() {
             all.iter().all(|one| condition(one, "Ready")["reason"] == reason)
         });
     };
-    point_at("eu-west-1", "Unhealthy");
+    point_at("us-west-2", "Unhealthy");
     // Longer than an instance may go unlisted.
     std::thread::sleep(Duration::from_secs(100));
     point_at("us-east-1", "Running");
