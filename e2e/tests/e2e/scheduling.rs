@@ -45,6 +45,13 @@ fn karpenter_s_example_workloads_are_bound() {
     let mut slipway = host_or_skip!();
     let team = start(&mut slipway);
     give_catalog(&slipway.management(), &std::fs::read_to_string(catalog).unwrap());
+    // Alone, because the scheduler may trade a preference for room on a node that was bought for others.
+    team.run(&format!("apply --validate=false -f {}", examples.join("prefer-arm.yaml").display()));
+    team.run("scale deployment prefer-arm --replicas=4");
+    apply_at_once(&team, &simulated_pool("rehearsal", staggered()));
+    wait_until_bound(&team, &[]);
+    assert_eq!(pods_by(&team, "prefer-arm", "kubernetes.io/arch"), [("arm64".to_owned(), 4)].into());
+
     // Some of them misspell a field, and most have no replicas yet.
     team.run(&format!("apply --validate=false -f {}", examples.display()));
     let deployments = items(&team, "deployments");
@@ -52,10 +59,8 @@ fn karpenter_s_example_workloads_are_bound() {
     for idle in deployments.iter().filter(|one| one["spec"]["replicas"] == 0) {
         team.run(&format!("scale deployment {} --replicas=4", text(&idle["metadata"]["name"])));
     }
-    apply_at_once(&team, &simulated_pool("rehearsal", staggered()));
     wait_until_bound(&team, &["gpu-amd"]);
     team.expect_event(&team.names("pods -l app=gpu-amd")[0], "it requests amd.com/gpu, and no shape");
-    assert_eq!(pods_by(&team, "prefer-arm", "kubernetes.io/arch"), [("arm64".to_owned(), 4)].into());
 }
 
 #[test]
