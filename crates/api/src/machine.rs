@@ -83,6 +83,9 @@ pub struct MachineStatus {
     pub image_id: Option<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub addresses: Vec<IpAddr>,
+    /// Its provider has it, switched off.
+    #[serde(rename = "shutDown", skip_serializing_if = "std::ops::Not::not")]
+    pub is_shut_down: bool,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
 }
@@ -109,6 +112,10 @@ impl Machine {
 
     pub fn addresses(&self) -> &[IpAddr] {
         self.status.as_ref().map_or(&[], |status| &status.addresses)
+    }
+
+    pub fn is_shut_down(&self) -> bool {
+        self.status.as_ref().is_some_and(|status| status.is_shut_down)
     }
 
     /// Its capacity, once limits have admitted it.

@@ -231,7 +231,12 @@ impl Machines {
                 (status.phase, status.provider_id) = (Phase::Running, Some(instance.provider_id.clone()));
                 status.addresses.clone_from(&instance.addresses);
                 (status.node_name, status.image_id) = (instance.node_name.clone(), instance.image_id.clone());
-                instance.fault.as_ref().map_or_else(|| Finding::yes("Running"), |fault| Finding::no("Unhealthy", fault))
+                status.is_shut_down = instance.is_shut_down;
+                match &instance.fault {
+                    Some(fault) => Finding::no("Unhealthy", fault),
+                    None if instance.is_shut_down => Finding::no("ShutDown", "it is switched off"),
+                    None => Finding::yes("Running"),
+                }
             }
             Err(error) if error.is::<SoldOut>() && machine.provider_id().is_none() => {
                 return self.give_up(machine, status, error.downcast_ref().copied().unwrap_or(SoldOut::ForAll)).await;

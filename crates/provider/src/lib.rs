@@ -194,6 +194,8 @@ pub struct Instance {
     pub node_name: Option<String>,
     pub image_id: Option<String>,
     pub addresses: Vec<IpAddr>,
+    /// It exists, and is switched off.
+    pub is_shut_down: bool,
     /// What is wrong with it, as far as the provider can tell.
     pub fault: Option<String>,
 }

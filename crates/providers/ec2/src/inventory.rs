@@ -125,6 +125,10 @@ impl Inventory {
     }
 }
 
+pub fn is_stopped(instance: &Instance) -> bool {
+    matches!(instance.state, InstanceState::Stopping | InstanceState::Stopped)
+}
+
 /// Runs until it is dropped.
 pub async fn keep(ec2: &Ec2, management: &Management, poke: Poke<'_>) {
     let mut place = None;
@@ -186,10 +190,7 @@ async fn refresh(ec2: &Ec2, link: &Link, management: &Management, poke: Poke<'_>
         entries.retain(|id, one| listed.contains_key(id) || machines.contains_key(id) || now - one.noticed < EAGERNESS);
         for (id, machine) in &machines {
             let instance = listed.remove(id);
-            if instance
-                .as_ref()
-                .is_some_and(|one| matches!(one.state, InstanceState::Stopping | InstanceState::Stopped))
-            {
+            if instance.as_ref().is_some_and(is_stopped) {
                 stopped.extend(machine.provider_id().map(|_| machine));
             }
             if entries.entry(id.clone()).or_insert(Entry::new(now)).update(instance, now) {

@@ -117,6 +117,7 @@ impl Ec2 {
             provider_id: machine.spec.adopts.clone().unwrap_or_else(of_spec),
             // An EKS node's name is its image's choice, and is learnt from its provider ID.
             node_name: attached_to(machine).is_none().then(|| id.to_owned()),
+            is_shut_down: known.as_deref().map_or(machine.is_shut_down(), inventory::is_stopped),
             image_id: known.map(|known| known.image_id.clone()).or_else(|| status?.image_id.clone()),
             addresses: address.map_or_else(|| machine.addresses().to_vec(), |address| vec![address]),
             fault: None,

@@ -76,10 +76,14 @@ impl Machines {
     }
 
     pub fn instance(&self, name: &str) -> Result<Option<Instance>> {
-        Ok(self.record(name)?.map(|record| Instance {
+        let Some(record) = self.record(name)? else { return Ok(None) };
+        let fault = self.host.supervisor.failure(&self.unit(name));
+        Ok(Some(Instance {
             provider_id: node::provider_id(name),
             addresses: vec![record.address.into()],
-            fault: self.host.supervisor.failure(&self.unit(name)),
+            // Without a fault, one that is not running is only about to start.
+            is_shut_down: fault.is_some() && !self.unit(name).is_running()?,
+            fault,
             ..Instance::default()
         }))
     }
