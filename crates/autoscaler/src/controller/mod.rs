@@ -3,6 +3,7 @@
 mod activity;
 mod adoption;
 mod batch;
+mod burst;
 mod choice;
 mod claim_status;
 mod claims;

@@ -11,6 +11,7 @@ use slipway_operator::Next;
 use slipway_planner::{Placement, Plan, Planner, Role};
 
 use super::batch::Batch;
+use super::burst::more_are_coming;
 use super::misses::Misses;
 use super::{World, launch, soonest};
 use crate::inventory::pod::{Place, PodRecord};
@@ -65,7 +66,7 @@ impl Provisioner {
         (self.settled, self.is_trial_broken) = (None, false);
         let unplanned =
             waiting(snapshot).filter(|pod| pod.family.role == Role::Workload && !self.has_planned(pod)).count();
-        if let Some(wait) = self.batch.wait(unplanned, Instant::now()) {
+        if let Some(wait) = self.batch.wait(unplanned, Instant::now(), more_are_coming(world, snapshot)).await {
             return Ok(Next::After(wait));
         }
         let plan = self.plan(snapshot).await?;
@@ -77,6 +78,7 @@ impl Provisioner {
             return Ok(Next::After(Duration::ZERO));
         }
         self.note_misses(snapshot, &seating);
+        let displaced = seating.on_launches.iter().flatten().filter(|pod| self.promises.contains_key(&pod.uid)).count();
         self.promises = Arc::default();
         self.promise(seating.on_nodes.iter().map(|(pod, node)| (&**pod, snapshot.members[*node].name.as_str())));
         let uids = |pods: &[Vec<Arc<PodRecord>>]| pods.iter().flatten().map(|pod| pod.uid.clone()).collect();
@@ -94,7 +96,7 @@ impl Provisioner {
             return Ok(Next::After(wait));
         }
         let (pods, cost_per_hour) = (seating.on_launches.iter().flatten().count(), snapshot.problem.cost_of(&plan));
-        tracing::info!(cluster = %world.scope.key, pods, nodes = plan.launches.len(), cost_per_hour, "buying nodes");
+        tracing::info!(cluster = %world.scope.key, pods, displaced, nodes = plan.launches.len(), cost_per_hour, "buying nodes");
         let launched = launch::all(world, snapshot, &plan.launches).await;
         let named = seating
             .on_launches
