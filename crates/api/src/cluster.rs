@@ -238,13 +238,15 @@ pub struct Addons {
     #[serde(rename = "coreDNS")]
     pub core_dns: bool,
     pub kube_proxy: bool,
+    /// The nodes' CNI configuration, and flannel where routes will not do. Switch it off to bring your own.
+    pub pod_network: bool,
     /// A default StorageClass.
     pub storage: bool,
 }
 
 impl Default for Addons {
     fn default() -> Self {
-        Self { core_dns: true, kube_proxy: true, storage: true }
+        Self { core_dns: true, kube_proxy: true, pod_network: true, storage: true }
     }
 }
 

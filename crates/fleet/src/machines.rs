@@ -188,7 +188,7 @@ impl Machines {
     }
 
     /// `None` while the control plane is not running.
-    fn join(&self, machine: &Machine) -> Option<Join> {
+    fn join(&self, machine: &Machine, cluster: &Cluster) -> Option<Join> {
         let (session, name) = (self.planes.session(&plane_key(&machine.spec.cluster_id))?, machine.name_any());
         Some(Join {
             version: session.version.to_owned(),
@@ -197,6 +197,7 @@ impl Machines {
             dns_address: session.network.dns_service_address(),
             cluster_domain: session.network.cluster_domain.clone(),
             pod_range: session.network.pod_range(),
+            pod_network: cluster.spec.addons.pod_network,
             bootstrap_token: {
                 let session = session.clone();
                 Box::new(move || {
@@ -219,7 +220,7 @@ impl Machines {
             true if machine.provider_id().is_some() => return Ok(Next::OnChange),
             true => None,
             false if cluster.spec.is_attached() => None,
-            false => match self.join(machine) {
+            false => match self.join(machine, cluster) {
                 None => return Ok(Next::After(RECHECK)),
                 join => join,
             },

@@ -185,6 +185,8 @@ pub struct Join {
     pub dns_address: Ipv4Addr,
     pub cluster_domain: String,
     pub pod_range: Ipv4Net,
+    /// Whether the node gets Slipway's CNI configuration.
+    pub pod_network: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]

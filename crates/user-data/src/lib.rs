@@ -65,6 +65,12 @@ pub fn for_hosted(cluster: &Hosted, node: &Node, own: Option<&str>) -> Result<St
     within_limit(own, |own| hosted::render(cluster, &node.for_kubelet()?, &text::tidy(own)))
 }
 
+/// For one machine of a hosted cluster, whose Node is to be called `name`. It is a single `#cloud-config`, and a secret.
+pub fn for_hosted_machine(cluster: &Hosted, name: &str, node: &Node, own: Option<&str>) -> Result<String, BadUserData> {
+    cluster.check()?;
+    within_limit(own, |own| hosted::render_single(cluster, name, &node.for_kubelet()?, &text::tidy(own)))
+}
+
 fn within_limit(own: Option<&str>, render: impl FnOnce(&str) -> Result<String>) -> Result<String> {
     let own = own.unwrap_or_default();
     let too_large = |bytes| BadUserData::TooLarge { bytes, own_bytes: own.len() };

@@ -123,5 +123,6 @@ fn invitation(slipway: &Slipway, cluster: &Kubectl) -> Hosted {
         dns_address: [10, 96, 0, 10].into(),
         cluster_domain: CLUSTER_DOMAIN.to_owned(),
         pod_range: POD_RANGE.parse().unwrap(),
+        pod_network: true,
     }
 }

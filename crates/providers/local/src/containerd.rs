@@ -18,7 +18,7 @@ const HOSTS_DIR: &str = "/etc/containerd/certs.d";
 const HAS_DEFAULT_HOST: (u32, u32) = (1, 7);
 
 /// `registry` is where every image is pulled from, with the version of containerd that must be told so.
-pub fn settings(registry: Option<(SocketAddrV4, (u32, u32))>) -> Vec<Mount> {
+pub fn settings(registry: Option<(SocketAddrV4, (u32, u32))>, cni_template: Option<&str>) -> Vec<Mount> {
     let mut config = format!(
         r#"version = 2
 disabled_plugins = {:?}
@@ -28,11 +28,10 @@ level = "warn"
 sandbox_image = "{PAUSE_IMAGE}"
 restrict_oom_score_adj = true
 disable_apparmor = true
-[{CRI}.cni]
-conf_template = "/etc/cni/template"
 "#,
         UNUSED_PLUGINS.map(|plugin| format!("io.containerd.{plugin}"))
     );
+    config.extend(cni_template.map(|path| format!("[{CRI}.cni]\nconf_template = \"{path}\"\n")));
     let mut files = Vec::new();
     match registry {
         Some((address, version)) if version >= HAS_DEFAULT_HOST => {

@@ -24,6 +24,7 @@ pub const IDENTITY: &str = "/var/lib/kubelet/pki/kubelet-client-current.pem";
 pub const UNIT: &str = "node";
 pub const CONTAINERD_SOCKET: &str = "/run/containerd/containerd.sock";
 
+const CNI_TEMPLATE: &str = "/etc/cni/template";
 const CNI_PLUGINS: [&str; 4] = ["ptp", "host-local", "loopback", "portmap"];
 /// The kubelet sets these, and they are the whole host's. It is shown the values that it wants instead.
 const HOST_SYSCTLS: [(&str, &str); 6] = [
@@ -73,7 +74,8 @@ impl Node<'_> {
         }
         mounts.push(Mount::Writable { from: self.volumes.clone(), at: volumes::ON_NODES.into() });
         let version = version_of(&programs.path("containerd", self.release)?)?;
-        mounts.extend(containerd::settings(Some((SocketAddrV4::new(self.router, REGISTRY_PORT), version))));
+        let registry = (SocketAddrV4::new(self.router, REGISTRY_PORT), version);
+        mounts.extend(containerd::settings(Some(registry), self.join.pod_network.then_some(CNI_TEMPLATE)));
         mounts.extend(self.files(&name, capacity).map(|(at, content)| Mount::File { at: at.into(), content }));
         mounts.extend(HOST_SYSCTLS.map(|(name, value)| cover(&format!("/proc/sys/{name}"), format!("{value}\n"))));
         mounts.extend(chosen_capacity(capacity)?);
@@ -125,7 +127,7 @@ impl Node<'_> {
             ("/etc/hosts", format!("127.0.0.1 localhost\n{} {name}\n", self.address)),
             ("/etc/resolv.conf", format!("nameserver {}\n", self.router)),
             ("/etc/machine-id", format!("{}\n", &sha256(name.as_bytes())[..32])),
-            ("/etc/cni/template", cni.to_string()),
+            (CNI_TEMPLATE, cni.to_string()),
             ("/etc/kubernetes/pki/ca.crt", self.join.authority_pem.clone()),
             ("/etc/kubernetes/kubelet.conf", kubeconfig.to_string()),
             ("/etc/kubernetes/kubelet.json", self.kubelet_config(name, capacity).to_string()),
@@ -181,7 +183,7 @@ pub fn importer(
     cgroup: Cgroup,
 ) -> Result<Spec> {
     let mut mounts = base_mounts(programs, release, &["containerd", "ctr"])?;
-    mounts.extend(containerd::settings(None));
+    mounts.extend(containerd::settings(None, None));
     mounts.push(Mount::ReadOnly { from: archives.to_owned(), at: "/archives".into() });
     mounts.push(Mount::Writable { from: store.to_owned(), at: "/var/lib/containerd".into() });
     let import =

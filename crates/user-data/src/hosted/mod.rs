@@ -1,5 +1,7 @@
 //! Slipway's own format: the user's parts, a cloud-config that writes the kubelet's files, and a script that starts it.
 
+mod single;
+
 use std::collections::BTreeMap;
 use std::fmt;
 use std::net::Ipv4Addr;
@@ -8,6 +10,7 @@ use ipnet::Ipv4Net;
 use serde::de::IgnoredAny;
 use serde_json::{Map, Value, json};
 
+pub(crate) use self::single::render as render_single;
 use crate::mime::{self, CLOUD_CONFIG, Part, SCRIPT};
 use crate::text::{self, is_https_address, is_name, require};
 use crate::{Node, Result, kubelet};
@@ -20,7 +23,8 @@ const AUTHORITY: &str = "/etc/kubernetes/pki/ca.crt";
 /// Without it, our `write_files` would replace the user's.
 const MERGE: &str = "dict(no_replace,recurse_list)+list(append)";
 /// cloud-init runs scripts in the order of their names, and calls those of the user `part-001` or `runcmd`.
-const LAST_SCRIPT: &str = "attachment; filename=\"zz-slipway-join\"";
+const JOIN_SCRIPT: &str = "zz-slipway-join";
+const MASQUERADE: &str = "/etc/slipway/masquerade.nft";
 
 #[derive(Clone, PartialEq, Eq)]
 pub struct Hosted {
@@ -33,6 +37,8 @@ pub struct Hosted {
     pub cluster_domain: String,
     /// The whole cluster's. Pods keep their own addresses within it, and take the machine's for anywhere else.
     pub pod_range: Ipv4Net,
+    /// Without it the machine gets no CNI configuration and no address translation: the cluster brings its own.
+    pub pod_network: bool,
 }
 
 impl fmt::Debug for Hosted {
@@ -83,37 +89,63 @@ impl Hosted {
         all.extend(kubelet::configuration(FORMAT, node, Map::from_iter(fixed.map(owned)))?);
         Ok(all.into())
     }
+
+    fn files(&self, node: &Node) -> Result<Vec<File>> {
+        node.refuse_raid0(FORMAT)?;
+        let preparation = format!("ExecStartPre=/usr/bin/env nft -f {MASQUERADE}\n");
+        let unit = include_str!("kubelet.service")
+            .replace("@PREPARATION@\n", if self.pod_network { &preparation } else { "" })
+            .replace("@LABELS@", &node.label_list());
+        let mut files = vec![
+            File::new(AUTHORITY, "0644", self.authority_pem.replace('\r', "")),
+            File::new("/etc/kubernetes/bootstrap-kubelet.conf", "0600", text::json(self.bootstrap_kubeconfig())),
+            File::new("/etc/kubernetes/kubelet.json", "0644", text::json(self.kubelet_configuration(node)?)),
+            File::new("/etc/systemd/system/kubelet.service", "0644", unit),
+            File::new("/etc/systemd/system/kubelet.service.d/10-kubeadm.conf", "0644", "# Hides kubeadm's."),
+        ];
+        if self.pod_network {
+            let masquerade = include_str!("masquerade.nft").replace("@POD_RANGE@", &self.pod_range.trunc().to_string());
+            files.push(File::new("/etc/slipway/cni.template", "0644", include_str!("cni.template")));
+            files.push(File::new(MASQUERADE, "0644", masquerade));
+        }
+        Ok(files)
+    }
 }
 
 pub(crate) fn render(cluster: &Hosted, node: &Node, own: &str) -> Result<String> {
-    node.refuse_raid0(FORMAT)?;
+    let files: String = cluster.files(node)?.iter().map(File::as_block).collect();
     let mut parts = mime::parts(own, SCRIPT)?;
-    // cloud-init would pass over one that it cannot read, and the node would join without it.
-    for config in parts.iter().filter_map(|part| part.text_of(CLOUD_CONFIG)) {
-        text::from_yaml::<Option<BTreeMap<String, IgnoredAny>>>("cloud-config", config)?;
-    }
-
-    let masquerade = include_str!("masquerade.nft").replace("@POD_RANGE@", &cluster.pod_range.trunc().to_string());
-    let unit = include_str!("kubelet.service").replace("@LABELS@", &node.label_list());
-    let files = [
-        file(AUTHORITY, "0644", &cluster.authority_pem.replace('\r', "")),
-        file("/etc/kubernetes/bootstrap-kubelet.conf", "0600", &text::json(cluster.bootstrap_kubeconfig())),
-        file("/etc/kubernetes/kubelet.json", "0644", &text::json(cluster.kubelet_configuration(node)?)),
-        file("/etc/slipway/cni.template", "0644", include_str!("cni.template")),
-        file("/etc/slipway/masquerade.nft", "0644", &masquerade),
-        file("/etc/systemd/system/kubelet.service", "0644", &unit),
-        file("/etc/systemd/system/kubelet.service.d/10-kubeadm.conf", "0644", "# Hides the one that kubeadm brings."),
-    ];
-    let head = format!("#cloud-config\n# Slipway's join format, version {HOSTED_VERSION}\n");
-    parts.push(
-        Part::new(CLOUD_CONFIG, format!("{head}write_files:\n{}", files.concat())).with_header("Merge-Type", MERGE),
-    );
-    parts.push(Part::new(SCRIPT, include_str!("join.sh")).with_header("Content-Disposition", LAST_SCRIPT));
+    parts.iter().filter_map(|part| part.text_of(CLOUD_CONFIG)).try_for_each(check_cloud_config)?;
+    parts.push(Part::new(CLOUD_CONFIG, format!("{}write_files:\n{files}", head())).with_header("Merge-Type", MERGE));
+    let disposition = format!("attachment; filename=\"{JOIN_SCRIPT}\"");
+    parts.push(Part::new(SCRIPT, include_str!("join.sh")).with_header("Content-Disposition", &disposition));
     Ok(mime::join(parts))
 }
 
+fn head() -> String {
+    format!("#cloud-config\n# Slipway's join format, version {HOSTED_VERSION}\n")
+}
+
+/// cloud-init would pass over one that it cannot read, and the node would join without it.
+fn check_cloud_config(config: &str) -> Result<()> {
+    text::from_yaml::<Option<BTreeMap<String, IgnoredAny>>>("cloud-config", config).map(drop)
+}
+
 /// An item of `write_files`. `content` is printable ASCII, and does not start with a space.
-fn file(path: &str, mode: &str, content: &str) -> String {
-    let lines: String = content.lines().map(|line| format!("    {line}").trim_end().to_owned() + "\n").collect();
-    format!("- path: {path}\n  permissions: '{mode}'\n  content: |\n{lines}")
+struct File {
+    path: String,
+    mode: &'static str,
+    content: String,
+}
+
+impl File {
+    fn new(path: &str, mode: &'static str, content: impl Into<String>) -> Self {
+        Self { path: path.to_owned(), mode, content: content.into() }
+    }
+
+    fn as_block(&self) -> String {
+        let Self { path, mode, content } = self;
+        let lines: String = content.lines().map(|line| format!("    {line}").trim_end().to_owned() + "\n").collect();
+        format!("- path: {path}\n  permissions: '{mode}'\n  content: |\n{lines}")
+    }
 }

@@ -4,6 +4,7 @@
 mod bad_input;
 mod formats;
 mod properties;
+mod single;
 
 use std::process::Command;
 
@@ -29,6 +30,7 @@ fn hosted() -> Hosted {
         dns_address: [10, 96, 0, 10].into(),
         cluster_domain: "cluster.local".to_owned(),
         pod_range: "10.244.0.0/16".parse().unwrap(),
+        pod_network: true,
     }
 }
 

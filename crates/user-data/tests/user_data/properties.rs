@@ -4,7 +4,7 @@ use proptest::sample::select;
 use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
 use slipway_user_data::Format::{Al2, Al2023, Bottlerocket, Windows};
-use slipway_user_data::{Eks, Node, for_eks, for_hosted};
+use slipway_user_data::{Eks, Node, for_eks, for_hosted, for_hosted_machine};
 
 use crate::*;
 
@@ -36,6 +36,18 @@ proptest! {
             let result = result.unwrap();
             prop_assert!(result.is_ascii());
             prop_assert_eq!((parts(&result).len(), &parts(&result)[0].1), (count, &own.replace('\r', "")));
+        }
+    }
+
+    #[test]
+    fn a_cloud_config_is_refused_or_keeps_all_that_it_says(text in awkward(6), layout in 0..3_usize) {
+        let files = ["", "write_files:\n  - path: /own\n", "write_files: [{path: /own}]\n"][layout];
+        let own = format!("#cloud-config\nruncmd:\n- a{}\n{files}", text.replace('\r', ""));
+        if let Ok(merged) = for_hosted_machine(&hosted(), "a", &node(), Some(&own)) {
+            let [own, merged] = [own, merged].map(|text| serde_saphyr::from_str::<Value>(&text).unwrap());
+            prop_assert_eq!(&merged["runcmd"], &own["runcmd"]);
+            let all = merged["write_files"].as_array().unwrap();
+            prop_assert!(all.len() >= 9 && all.ends_with(own["write_files"].as_array().map_or(&[], Vec::as_slice)));
         }
     }
 

@@ -88,6 +88,7 @@ fn sample_cluster() -> Hosted {
         dns_address: [192, 0, 2, 10].into(),
         cluster_domain: "cluster.local".to_owned(),
         pod_range: Ipv4Net::new_assert([10, 244, 0, 0].into(), 16),
+        pod_network: true,
     }
 }
 

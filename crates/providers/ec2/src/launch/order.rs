@@ -73,6 +73,7 @@ async fn hosted(join: Option<&Join>) -> Result<Option<Hosted>> {
         dns_address: join.dns_address,
         cluster_domain: join.cluster_domain.clone(),
         pod_range: join.pod_range,
+        pod_network: join.pod_network,
     }))
 }
 
