@@ -10,6 +10,7 @@ pub mod kamaji;
 pub mod karpenter;
 pub mod machine;
 pub mod names;
+pub mod nutanix;
 pub mod provider;
 pub mod quantity;
 mod schema;

@@ -72,6 +72,8 @@ pub mod annotation {
     pub const ATTACHED_TO: &str = "slipway.dev/attached-to";
     /// On a Machine: why its provider is about to take it away.
     pub const INTERRUPTED: &str = "slipway.dev/interrupted";
+    /// On a Node: its kubelet's `--node-ip`.
+    pub const PROVIDED_NODE_IP: &str = "alpha.kubernetes.io/provided-node-ip";
     pub const STORAGE_PROVISIONER: &str = "volume.kubernetes.io/storage-provisioner";
     pub const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
     /// What older manifests say instead, on pods and on nodes.
@@ -81,6 +83,7 @@ pub mod annotation {
 
 pub mod taint {
     pub const UNINITIALIZED: &str = "node.cloudprovider.kubernetes.io/uninitialized";
+    pub const SHUT_DOWN: &str = "node.cloudprovider.kubernetes.io/shutdown";
     pub const UNREGISTERED: &str = "karpenter.sh/unregistered";
     pub const DISRUPTED: &str = "karpenter.sh/disrupted";
     /// Those of a node that has not finished starting.

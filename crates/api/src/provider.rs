@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::aws::Ec2Settings;
 use crate::condition::Condition;
 use crate::karpenter::NodePoolSpec;
+use crate::nutanix::NutanixSettings;
 use crate::quantity::{self, Resources};
 
 /// False while part of the spec cannot be used.
@@ -43,6 +44,17 @@ pub struct ProviderSpec {
     /// For Provider ec2, which makes no call to AWS without it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ec2: Option<Ec2Settings>,
+    /// For Provider nutanix, which makes no call to Prism Central without it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub nutanix: Option<NutanixSettings>,
+}
+
+impl ProviderSpec {
+    /// A field that is named after another provider.
+    pub fn foreign_field(&self, provider: &str) -> Option<&'static str> {
+        let given = [("ec2", self.ec2.is_some()), ("nutanix", self.nutanix.is_some())];
+        given.into_iter().find(|(field, is_given)| *is_given && *field != provider).map(|(field, _)| field)
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -107,6 +119,9 @@ pub struct ProviderStatus {
     /// The limits in force.
     #[serde(skip_serializing_if = "Resources::is_empty")]
     pub limits: Resources,
+    /// What it lacks, as it is configured: LoadBalancers, Routes, Volumes.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub unsupported: Vec<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
 }

@@ -6,7 +6,9 @@
 mod network;
 mod nodes;
 mod routes;
+mod rules;
 mod services;
+pub mod stand_in;
 mod volumes;
 
 use std::sync::Arc;

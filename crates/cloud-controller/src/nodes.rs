@@ -1,18 +1,19 @@
-//! Initialises new Nodes, and deletes those whose machine is gone.
+//! Keeps Nodes in step with their Machines, and deletes those whose machine is gone.
 
 use std::sync::Arc;
 
 use anyhow::Result;
 use async_trait::async_trait;
-use k8s_openapi::api::core::v1::{Node, NodeAddress};
+use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
-use serde_json::{Value, json};
 use slipway_api::Machine;
 use slipway_api::cluster::{CLOUD_CONTROLLER_READY, Mode};
 use slipway_api::condition::Finding;
-use slipway_api::names::{SYSTEM_NAMESPACE, label, taint};
+use slipway_api::names::SYSTEM_NAMESPACE;
 use slipway_operator::{Key, Next, Pass};
-use slipway_provider::Scope;
+use slipway_provider::{NodeFacts, Scope};
+
+use crate::rules;
 
 pub struct Nodes {
     pub scope: Arc<Scope>,
@@ -44,7 +45,7 @@ impl Pass for Nodes {
                 Some(machine) if self.scope.management.is_simulated(&machine) => Ok(()),
                 // Its cluster has a cloud controller of its own.
                 Some(_) if is_attached => Ok(()),
-                Some(machine) => self.initialise(&node, &machine).await,
+                Some(machine) => self.keep(&node, &machine).await,
                 None if self.needs_a_machine(&node, is_attached) => self.delete_if_machine_is_gone(&node).await,
                 None => Ok(()),
             };
@@ -59,7 +60,7 @@ impl Nodes {
         let (mut new, mut orphaned, machine_of) = (0, 0, self.scope.machine_finder());
         for node in nodes {
             match machine_of(node) {
-                Some(machine) => new += usize::from(initialisation(node, &machine).is_some()),
+                Some(_) => new += usize::from(rules::is_new(node)),
                 None => orphaned += usize::from(self.needs_a_machine(node, is_attached)),
             }
         }
@@ -67,32 +68,26 @@ impl Nodes {
         Finding { holds: true, ..Finding::no("Observing", message) }
     }
 
-    async fn initialise(&self, node: &Node, machine: &Machine) -> Result<()> {
-        // A cloud may tell a machine's addresses only some time after its id.
-        if machine.provider_id().is_none() || machine.addresses().is_empty() {
-            return Ok(());
-        }
-        let (nodes, mut node) = (self.scope.tenant.nodes(), node.clone());
-        if let Some(addresses) = address_change(&node, machine) {
-            // Replaced whole: merging by type would mangle two addresses of one type.
-            let replacing: Vec<Value> =
-                addresses.iter().map(|one| json!(one)).chain([json!({"$patch": "replace"})]).collect();
-            node = nodes.patch_status(&node, json!({"addresses": replacing})).await?;
-        }
-        if let Some(patch) = initialisation(&node, machine) {
-            nodes.patch(&node, patch).await?;
-            self.scope.tenant.events.normal(&node, "Synced", "initialised from its Machine");
-        }
-        Ok(())
+    async fn keep(&self, node: &Node, machine: &Machine) -> Result<()> {
+        let Some((provider_id, status)) = machine.provider_id().zip(machine.status.as_ref()) else { return Ok(()) };
+        let facts = NodeFacts {
+            provider_id: provider_id.to_owned(),
+            labels: status.labels.clone(),
+            addresses: status.addresses.clone(),
+            hostname: Some(node.name_any()),
+            ..NodeFacts::default()
+        };
+        rules::apply(&self.scope.tenant, node, Ok(facts), status.is_shut_down).await
     }
 
     /// A Node that names none of our providers was joined by hand, and is left alone. In an attached cluster, one that
     /// does may still be another Slipway's, so it must name this Cluster too.
     fn needs_a_machine(&self, node: &Node, is_attached: bool) -> bool {
-        let provider_id = node.spec.as_ref().and_then(|spec| spec.provider_id.as_deref()).unwrap_or_default();
-        let is_ours = provider_id.split_once("://").is_some_and(|(scheme, path)| {
-            self.scope.management.provider(scheme).is_ok()
-                && (!is_attached || path.split('/').any(|part| part == self.scope.id))
+        let (id, parts) = (&self.scope.id, rules::provider_id(node).and_then(|id| id.split_once("://")));
+        let is_ours = parts.is_some_and(|(scheme, path)| {
+            let provider = self.scope.management.provider(scheme);
+            provider.is_ok_and(|provider| !provider.shares_its_scheme() || node.name_any().starts_with(id))
+                && (!is_attached || path.split('/').any(|part| part == id))
         });
         is_ours && node.metadata.deletion_timestamp.is_none()
     }
@@ -106,27 +101,4 @@ impl Nodes {
         }
         Ok(())
     }
-}
-
-/// The Node's right addresses, unless it has them already in some order.
-fn address_change(node: &Node, machine: &Machine) -> Option<Vec<NodeAddress>> {
-    let address = |kind: &str, address: String| NodeAddress { type_: kind.to_owned(), address };
-    let internal = machine.addresses().iter().map(|ip| address("InternalIP", ip.to_string()));
-    let wanted: Vec<NodeAddress> = internal.chain([address("Hostname", node.name_any())]).collect();
-    let current = node.status.as_ref().and_then(|status| status.addresses.as_deref()).unwrap_or_default();
-    (current.len() != wanted.len() || wanted.iter().any(|one| !current.contains(one))).then_some(wanted)
-}
-
-/// One patch, so that no pod is scheduled before the labels are there.
-fn initialisation(node: &Node, machine: &Machine) -> Option<Value> {
-    let spec = node.spec.as_ref()?;
-    let (ours, others): (Vec<_>, Vec<_>) =
-        spec.taints.iter().flatten().partition(|one| one.key == taint::UNINITIALIZED);
-    ours.first()?;
-    let mut labels = machine.status.as_ref()?.labels.clone();
-    for (deprecated, current) in label::DEPRECATED {
-        labels.extend(labels.get(current).map(|value| (deprecated.to_owned(), value.clone())));
-    }
-    let provider_id = spec.provider_id.as_deref().or(machine.provider_id());
-    Some(json!({"metadata": {"labels": labels}, "spec": {"providerID": provider_id, "taints": others}}))
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use async_trait::async_trait;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
@@ -75,6 +75,15 @@ impl Reporter {
     }
 }
 
+fn unsupported(provider: &dyn slipway_provider::Provider) -> Vec<String> {
+    let parts = [
+        ("LoadBalancers", provider.balancers().is_some()),
+        ("Routes", provider.routes().is_some()),
+        ("Volumes", provider.volumes().is_some()),
+    ];
+    parts.into_iter().filter(|(_, is_there)| !is_there).map(|(part, _)| part.to_owned()).collect()
+}
+
 #[async_trait]
 impl Pass for Reporter {
     async fn pass(&mut self) -> Result<Next> {
@@ -91,7 +100,12 @@ impl Pass for Reporter {
                     // A new version changes the status, and that wakes every autoscaler.
                     let versions = sources.iter().filter_map(|one| Some((one.name.clone(), one.version()?.to_owned())));
                     status.catalogs = versions.collect();
+                    status.unsupported = unsupported(provider);
+                    let foreign = object.spec.foreign_field(provider.name());
                     let configured = taken
+                        .and(foreign.map_or(Ok(()), |field| {
+                            bail!("spec.{field} has no effect on Provider {}", provider.name())
+                        }))
                         .and(provider.load_catalogs(&sources))
                         .map_or_else(|error| Finding::no("Invalid", describe(&error)), |()| Finding::yes(CONFIGURED));
                     condition::set(

@@ -1,11 +1,15 @@
 //! Kubernetes Events, sent in the background so that no controller waits for one.
+//!
+//! They go to the core API, the only one that a cloud controller's usual role may write.
 
 use std::collections::HashSet;
 use std::hash::{BuildHasher, RandomState};
 
-use k8s_openapi::api::core::v1::ObjectReference;
-use kube::runtime::events::{Event, EventType, Recorder};
-use kube::{Client, Resource};
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::{Event, EventSource, ObjectReference};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use kube::api::{ObjectMeta, PostParams};
+use kube::{Api, Client, Resource};
 use parking_lot::Mutex;
 use slipway_api::names::MANAGER;
 use tokio::sync::mpsc;
@@ -16,20 +20,21 @@ const MOST_REMEMBERED: usize = 20_000;
 const LONGEST_NOTE: usize = 1024;
 
 pub struct Events {
-    outbox: mpsc::Sender<Box<(Event, ObjectReference)>>,
+    outbox: mpsc::Sender<Box<Event>>,
     said: Mutex<HashSet<u64>>,
     hasher: RandomState,
 }
 
 impl Events {
     pub fn new(client: &Client) -> Self {
-        let (outbox, mut waiting) = mpsc::channel::<Box<(Event, ObjectReference)>>(BACKLOG);
+        let (outbox, mut waiting) = mpsc::channel::<Box<Event>>(BACKLOG);
         let client = client.clone();
         tokio::spawn(async move {
-            while let Some(item) = waiting.recv().await {
-                // A recorder that is kept would fold a new note into an earlier event of the same reason, and lose it.
-                let recorder = Recorder::new(client.clone(), MANAGER.into());
-                if let Err(error) = recorder.publish(&item.0, &item.1).await {
+            while let Some(event) = waiting.recv().await {
+                let namespace = event.involved_object.namespace.as_deref().unwrap_or("default");
+                if let Err(error) =
+                    Api::namespaced(client.clone(), namespace).create(&PostParams::default(), &*event).await
+                {
                     tracing::debug!("cannot record an event: {error}");
                 }
             }
@@ -38,20 +43,20 @@ impl Events {
     }
 
     pub fn normal(&self, object: &impl Resource<DynamicType = ()>, reason: &str, note: &str) {
-        self.send(object.object_ref(&()), EventType::Normal, reason, note);
+        self.send(object.object_ref(&()), "Normal", reason, note);
     }
 
     /// Says it once, however many passes find the same fault.
     pub fn warning(&self, object: &impl Resource<DynamicType = ()>, reason: &str, note: &str) {
-        self.send_once(object.object_ref(&()), EventType::Warning, reason, note);
+        self.send_once(object.object_ref(&()), "Warning", reason, note);
     }
 
     /// The same, for what is no fault.
     pub fn notice(&self, object: &impl Resource<DynamicType = ()>, reason: &str, note: &str) {
-        self.send_once(object.object_ref(&()), EventType::Normal, reason, note);
+        self.send_once(object.object_ref(&()), "Normal", reason, note);
     }
 
-    fn send_once(&self, about: ObjectReference, type_: EventType, reason: &str, note: &str) {
+    fn send_once(&self, about: ObjectReference, type_: &str, reason: &str, note: &str) {
         let (mut said, digest) = (self.said.lock(), self.hasher.hash_one((&about.uid, reason, note)));
         if said.len() >= MOST_REMEMBERED {
             said.clear();
@@ -61,9 +66,22 @@ impl Events {
         }
     }
 
-    fn send(&self, about: ObjectReference, type_: EventType, reason: &str, note: &str) -> bool {
-        let note = Some(note[..note.floor_char_boundary(LONGEST_NOTE)].to_owned());
-        let event = Event { type_, reason: reason.to_owned(), note, action: reason.to_owned(), secondary: None };
-        self.outbox.try_send(Box::new((event, about))).is_ok()
+    fn send(&self, about: ObjectReference, type_: &str, reason: &str, note: &str) -> bool {
+        let (now, kind) = (Timestamp::now(), about.kind.as_deref().unwrap_or_default().to_lowercase());
+        let event = Event {
+            metadata: ObjectMeta { name: Some(format!("{kind}.{:x}", now.as_nanosecond())), ..ObjectMeta::default() },
+            involved_object: about,
+            type_: Some(type_.to_owned()),
+            reason: Some(reason.to_owned()),
+            action: Some(reason.to_owned()),
+            message: Some(note[..note.floor_char_boundary(LONGEST_NOTE)].to_owned()),
+            source: Some(EventSource { component: Some(MANAGER.to_owned()), host: None }),
+            reporting_component: Some(MANAGER.to_owned()),
+            count: Some(1),
+            first_timestamp: Some(Time(now)),
+            last_timestamp: Some(Time(now)),
+            ..Event::default()
+        };
+        self.outbox.try_send(Box::new(event)).is_ok()
     }
 }

@@ -5,6 +5,7 @@
 pub mod awake;
 mod cache;
 mod client;
+mod election;
 mod events;
 mod keeper;
 mod passes;
@@ -16,6 +17,7 @@ use std::time::Duration;
 
 pub use cache::{Cache, Key, Kind, Selection, Subscription};
 pub use client::{Credentials, Dial, client};
+pub use election::Election;
 pub use events::Events;
 pub use keeper::Keeper;
 pub use passes::{Pass, Wake, run_passes};

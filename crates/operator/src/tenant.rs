@@ -8,7 +8,7 @@ use k8s_openapi::api::core::v1::{Container, Node, PersistentVolumeClaim, Pod, Po
 use kube::api::{ApiResource, DynamicObject};
 use kube::{Client, ResourceExt};
 use parking_lot::Mutex;
-use slipway_api::names::label;
+use slipway_api::names::{annotation, label};
 
 use crate::{Cache, Events, Kind, Selection};
 
@@ -38,7 +38,8 @@ impl Tenant {
 
     pub fn nodes(&self) -> Cache<Node> {
         let trim = |node: &mut Node| {
-            keep_annotations(node, "karpenter.sh/");
+            node.annotations_mut()
+                .retain(|key, _| key.starts_with("karpenter.sh/") || key == annotation::PROVIDED_NODE_IP);
             node.status.iter_mut().for_each(|status| status.images = None);
         };
         self.shared(String::new(), (), Selection { trim, ..Selection::default() })

@@ -6,6 +6,7 @@
 mod balancer;
 mod catalogs;
 mod class;
+mod instances;
 mod rival;
 mod scope;
 mod sold_out;
@@ -29,6 +30,7 @@ use slipway_operator::{Queue, describe};
 pub use balancer::{Balancer, BalancerPort, Balancers, Ingress, Protocol};
 pub use catalogs::CatalogSource;
 pub use class::{ClassSource, Drift, ReadClass, fingerprint};
+pub use instances::{Instances, NodeFacts, Presence};
 pub use scope::{Management, Scope};
 pub use slipway_planner::{Labels, NodeLabels};
 pub use sold_out::{OfferingKey, SoldOut};
@@ -54,6 +56,11 @@ pub trait Provider: Send + Sync {
 
     /// Whether it takes over machines that another autoscaler has launched, and leaves its own to one on detaching.
     fn adopts(&self) -> bool {
+        false
+    }
+
+    /// Whether machines that Slipway has not launched have provider IDs that start with its name too.
+    fn shares_its_scheme(&self) -> bool {
         false
     }
 

@@ -8,7 +8,8 @@ use slipway_operator::Key;
 use slipway_programs::Release;
 
 use crate::commands::{
-    catalog, convert, create, delete, describe, down, fetch, image, kubeconfig, kubectl, list, plan, up,
+    catalog, cloud_controller, convert, create, delete, describe, down, fetch, image, kubeconfig, kubectl, list, plan,
+    up,
 };
 use crate::places;
 
@@ -48,6 +49,8 @@ pub enum Command {
     Convert(convert::Options),
     /// Print EC2's instance types and prices as a catalogue, for `plan` and for simulated nodes
     Catalog(catalog::Options),
+    /// Stand in for Nutanix's cloud controller, in the cluster of --kubeconfig or of the pod that this runs in
+    CloudController(cloud_controller::Options),
     /// Work with container images
     #[command(subcommand)]
     Image(image::Command),

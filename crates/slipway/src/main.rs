@@ -15,6 +15,7 @@ mod output;
 mod places;
 mod prices;
 mod retained;
+mod signals;
 
 use std::ffi::OsString;
 use std::path::Path;
@@ -80,8 +81,15 @@ async fn dispatch(cli: Cli) -> Result<()> {
         // Other users run what these fetch. Whatever is secret is given a mode of its own.
         rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o022));
     }
-    let places = &places::Places::new(cli.places, matches!(cli.command, Command::Up(_)))?;
-    let outcome = match cli.command {
+    let command = match cli.command {
+        // It keeps nothing, and may run in a pod that has no home directory.
+        Command::CloudController(args) => {
+            return commands::cloud_controller::run(cli.places.kubeconfig.as_deref(), args).await;
+        }
+        other => other,
+    };
+    let places = &places::Places::new(cli.places, matches!(command, Command::Up(_)))?;
+    let outcome = match command {
         Command::Fetch(args) => commands::fetch::run(places, args).await,
         Command::Up(args) => commands::up::run(places, args).await,
         Command::Down(args) => commands::down::run(places, args).await,
@@ -95,6 +103,7 @@ async fn dispatch(cli: Cli) -> Result<()> {
         Command::Convert(args) => commands::convert::run(&args),
         Command::Catalog(args) => commands::catalog::run(places, args).await,
         Command::Image(args) => commands::image::run(places, args).await,
+        Command::CloudController(_) => unreachable!("it has run above"),
     };
     // A full disk shows as almost anything: a dead etcd, a node that does not start, a timeout.
     outcome.map_err(|error| match slipway_host::full_disk(&places.state_dir) {

@@ -36,7 +36,7 @@ pub struct Options {
     mirror: Option<String>,
     /// The management API to use, instead of the state directory's
     #[arg(long, global = true, value_name = "FILE")]
-    kubeconfig: Option<PathBuf>,
+    pub kubeconfig: Option<PathBuf>,
 }
 
 /// Every directory is absolute.

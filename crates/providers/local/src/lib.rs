@@ -122,7 +122,6 @@ impl Provider for Local {
         let settings = docker_config.and_then(|config| Settings::new(spec.images.clone(), config.as_deref()));
         let settings = settings.map_err(|error| format!("Provider {NAME} cannot pull images: spec.images: {error:#}"));
         self.machines.images.cache.configure(settings.clone());
-        ensure!(spec.ec2.is_none(), "spec.ec2 has no effect on Provider {NAME}");
         settings.map(drop).map_err(anyhow::Error::msg)
     }
 

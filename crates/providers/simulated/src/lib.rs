@@ -66,7 +66,6 @@ impl Provider for Simulated {
 
     fn configure(&self, spec: &ProviderSpec, _: Result<Option<Vec<u8>>>) -> Result<()> {
         ensure!(spec.images == Images::default(), "spec.images has no effect, because simulated nodes pull nothing");
-        ensure!(spec.ec2.is_none(), "spec.ec2 has no effect on Provider {NAME}");
         Ok(())
     }
 

@@ -1,6 +1,7 @@
 //! One module for each command.
 
 pub mod catalog;
+pub mod cloud_controller;
 pub mod convert;
 pub mod create;
 pub mod delete;

@@ -48,6 +48,19 @@ impl fmt::Debug for Hosted {
 }
 
 impl Hosted {
+    /// About as large as a real cluster, for a trial of someone's user data.
+    pub fn sample() -> Self {
+        Self {
+            server: "https://192.0.2.1:6443".to_owned(),
+            authority_pem: format!("-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n", "A".repeat(640)),
+            token: "000000.0000000000000000".to_owned(),
+            dns_address: [192, 0, 2, 10].into(),
+            cluster_domain: "cluster.local".to_owned(),
+            pod_range: Ipv4Net::new_assert([10, 244, 0, 0].into(), 16),
+            pod_network: true,
+        }
+    }
+
     pub(crate) fn check(&self) -> Result<()> {
         require(is_https_address(&self.server), "the cluster's endpoint", "must be an https:// address")?;
         let is_pem = self.authority_pem.starts_with("-----BEGIN CERTIFICATE-----")

@@ -1,6 +1,5 @@
 //! What can be said against a class without asking AWS.
 
-use ipnet::Ipv4Net;
 use slipway_api::aws::Allowed;
 use slipway_api::condition::Finding;
 use slipway_api::ec2::{AmiFamily, NodeClass};
@@ -11,13 +10,11 @@ use crate::{launch, tags};
 
 /// EC2 takes 50, and Slipway and Karpenter need some.
 const MOST_TAGS: usize = 40;
-/// About the length of a cluster's own, for a trial of the user data.
-const AUTHORITY_BYTES: usize = 640;
 
 pub fn check(class: &NodeClass, allowed: &Allowed, eks: Option<&EksCluster>) -> Result<(), Finding> {
     supported(class, eks.is_none())?;
     permitted(class, allowed)?;
-    launch::user_data(class, Node::default(), eks, Some(&sample_cluster()))
+    launch::user_data(class, Node::default(), eks, Some(&Hosted::sample()))
         .map(drop)
         .map_err(|fault| Finding::no("InvalidUserData", format!("spec: {fault}")))
 }
@@ -75,21 +72,6 @@ fn permitted(class: &NodeClass, allowed: &Allowed) -> Result<(), Finding> {
 
 pub fn not_allowed(field: &str, name: &str, list: &str) -> Finding {
     Finding::no("NotAllowed", format!("spec.{field}: {name} is not in spec.ec2.allow.{list} of Provider ec2"))
-}
-
-fn sample_cluster() -> Hosted {
-    Hosted {
-        server: "https://192.0.2.1:6443".to_owned(),
-        authority_pem: format!(
-            "-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n",
-            "A".repeat(AUTHORITY_BYTES)
-        ),
-        token: "000000.0000000000000000".to_owned(),
-        dns_address: [192, 0, 2, 10].into(),
-        cluster_domain: "cluster.local".to_owned(),
-        pod_range: Ipv4Net::new_assert([10, 244, 0, 0].into(), 16),
-        pod_network: true,
-    }
 }
 
 #[cfg(test)]

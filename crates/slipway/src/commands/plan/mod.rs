@@ -99,6 +99,10 @@ pub async fn run(places: &Places, options: Options) -> Result<()> {
     };
     let (catalog, region) = prices.map(|prices| (prices.catalog, prices.region)).unzip();
     let region = region.as_deref().unwrap_or(DEFAULT_REGION);
+    let mut site = site;
+    if let Some(site) = &mut site {
+        site.survey_prism(&inventory).await;
+    }
     Supply { catalog, region, site, classes }.stock(&mut inventory, &mut remarks)?;
     let mut advice = advise(inventory, Timestamp::now());
     advice.warnings.extend(remarks.notes());

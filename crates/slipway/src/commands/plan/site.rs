@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::api::ListParams;
 use kube::config::Kubeconfig;
@@ -13,6 +13,7 @@ use serde_json::Value;
 use slipway_api::karpenter::NodeClassRef;
 use slipway_api::machine::usage;
 use slipway_api::names::SYSTEM_NAMESPACE;
+use slipway_api::nutanix::NutanixNodeClass;
 use slipway_api::simulated::SimulatedNodeClass;
 use slipway_api::{Cluster, LocalNodeClass, Machine, Provider};
 use slipway_autoscaler::{Inventory, Limit};
@@ -20,6 +21,7 @@ use slipway_host::Capacity;
 use slipway_operator::{Key, describe};
 use slipway_provider::{CatalogSource, Offering, Provider as _};
 use slipway_provider_local as local;
+use slipway_provider_nutanix::{self as nutanix, Survey};
 use slipway_provider_simulated::{self as simulated, Simulated};
 
 use super::remarks::Remarks;
@@ -35,6 +37,8 @@ pub struct Site {
     /// Local nodes are shares of the machine that this runs on.
     host: Capacity,
     simulated: Simulated,
+    /// Or why there is none.
+    prism: Result<Survey, String>,
 }
 
 impl Site {
@@ -68,6 +72,7 @@ impl Site {
             machines,
             host: Capacity::measure(disk)?,
             simulated,
+            prism: Err("Provider nutanix has no spec.nutanix".to_owned()),
         };
         Ok((site, connection::client_for(kubeconfig).await?))
     }
@@ -83,9 +88,21 @@ impl Site {
             .ok()
     }
 
+    /// Reads Provider nutanix's Prism Central, if some pool needs it.
+    pub async fn survey_prism(&mut self, inventory: &Inventory) {
+        let mut classes = inventory.pools.iter().map(|pool| &pool.spec.template.spec.node_class_ref);
+        let provider = self.providers.iter().find(|one| one.name_any() == nutanix::NAME);
+        if let Some(settings) = provider.and_then(|provider| provider.spec.nutanix.as_ref())
+            && classes.any(|class| self.provider_of(class) == Some(nutanix::NAME))
+        {
+            self.prism = nutanix::survey_once(&self.management, settings).await.map_err(|error| describe(&error));
+        }
+    }
+
     pub fn provider_of(&self, class: &NodeClassRef) -> Option<&'static str> {
         let kinds = [
             (LocalNodeClass::group(&()), LocalNodeClass::kind(&()), local::NAME),
+            (NutanixNodeClass::group(&()), NutanixNodeClass::kind(&()), nutanix::NAME),
             (SimulatedNodeClass::group(&()), SimulatedNodeClass::kind(&()), simulated::NAME),
         ];
         kinds.into_iter().find(|(group, kind, _)| *group == class.group && *kind == class.kind).map(|(.., name)| name)
@@ -97,6 +114,10 @@ impl Site {
             return self.simulated.offerings(Some(class));
         }
         ensure!(!self.cluster.spec.is_attached(), "Provider {provider} cannot serve an attached cluster");
+        if provider == nutanix::NAME {
+            let survey = self.prism.as_ref().map_err(|cause| anyhow!("{cause}"))?;
+            return survey.read_class(class).map(|read| read.offerings).map_err(|fault| anyhow!(fault.message));
+        }
         let spec = Option::deserialize(class).context("it cannot be read")?;
         Ok(local::offerings(self.host, &spec.unwrap_or_default()).into())
     }

@@ -6,17 +6,15 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
-use futures::future::select_all;
 use rustix::process::{Resource, Rlimit};
 use slipway_control_plane::Datastore;
 use slipway_host::{Host, PidLock, Process, files};
 use slipway_programs::Programs;
-use tokio::signal::unix::{SignalKind, signal};
 
 use self::server::Server;
 use crate::installation::Installation;
 use crate::places::Places;
-use crate::{BadInput, access, cli, detach, output};
+use crate::{BadInput, access, cli, detach, output, signals};
 
 #[derive(Args)]
 pub struct Options {
@@ -47,7 +45,7 @@ pub async fn run(places: &Places, options: Options) -> Result<()> {
         places.kubeconfig.is_none(),
         BadInput("`up` runs its own management API, so it takes no --kubeconfig".to_owned())
     );
-    let interrupted = interruption()?;
+    let interrupted = signals::interruption()?;
     if options.detach && !options.is_child {
         return detach::start_child(interrupted).await;
     }
@@ -94,16 +92,6 @@ pub async fn run(places: &Places, options: Options) -> Result<()> {
             stopped
         }
     }
-}
-
-/// Ctrl-C, a request to end, or a terminal that closes, unless `nohup` has said otherwise.
-fn interruption() -> Result<impl Future<Output = ()>> {
-    let status = std::fs::read_to_string("/proc/self/status")?;
-    let ignored = status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
-    let hangup = ignored.is_none_or(|mask| mask & 1 == 0).then(SignalKind::hangup);
-    let kinds = [SignalKind::interrupt(), SignalKind::terminate()].into_iter().chain(hangup);
-    let mut signals = kinds.map(signal).collect::<Result<Vec<_>, _>>()?;
-    Ok(async move { drop(select_all(signals.iter_mut().map(|one| Box::pin(one.recv()))).await) })
 }
 
 fn prepare_process(options: &Options) -> Result<()> {

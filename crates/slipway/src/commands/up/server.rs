@@ -17,6 +17,7 @@ use slipway_programs::{Programs, Release};
 use slipway_provider::{Management, Provider};
 use slipway_provider_ec2::Ec2;
 use slipway_provider_local::Local;
+use slipway_provider_nutanix::Nutanix;
 use slipway_provider_simulated::Simulated;
 
 use super::Options;
@@ -89,7 +90,12 @@ impl Server<'_> {
             self.publish(&plane.kubeconfig)?;
             let management = Management::new(
                 &plane.client,
-                vec![local.clone(), Arc::new(Ec2::default()), Arc::new(Simulated::default())],
+                vec![
+                    local.clone(),
+                    Arc::new(Ec2::default()),
+                    Arc::new(Nutanix::default()),
+                    Arc::new(Simulated::default()),
+                ],
             );
             let fleet = Fleet::new(management, Arc::new(hosting), datastore);
             anyhow::Ok(Started {
