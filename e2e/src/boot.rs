@@ -1,40 +1,44 @@
 //! A machine that boots as a cloud's would: an image with cloud-init, containerd and a kubelet, which is given nothing
-//! but its instance id and its user data. The image's own files are in `e2e/boot`.
+//! but its metadata and its user data. The image's own files are in `e2e/boot`.
 
 use std::fs::{self, File};
 use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use serde_json::json;
+use serde_json::{Value, json};
 use slipway_host::{Cgroup, Command, LAUNCH_ARGUMENT, Mount, NetNamespace, Network, Run, SEEDS, Sandbox, Spec, files};
 use slipway_programs::{NODE_PREFIX, PAUSE_IMAGE, Programs, Release};
+use slipway_provider_local::{node_mounts, sysctl_covers};
 
 use crate::installation::print_tail;
+use crate::lan::{self, Lan};
 use crate::tools::{self, Daemon, run, tool};
 use crate::{Slipway, built, system, until};
 
 const IMAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/boot");
 const LOGS: [&str; 3] = ["boot.log", "root/var/log/containerd.service.log", "root/var/log/kubelet.service.log"];
-/// The kubelet insists on these, and they are the whole host's. It is shown the values that it wants.
-const HOST_SYSCTLS: [(&str, &str); 6] = [
-    ("vm/overcommit_memory", "1"),
-    ("vm/panic_on_oom", "0"),
-    ("kernel/panic", "10"),
-    ("kernel/panic_on_oops", "1"),
-    ("kernel/keys/root_maxkeys", "1000000"),
-    ("kernel/keys/root_maxbytes", "25000000"),
-];
+/// Without it, the kubelet reports `/etc/machine-id` as its system UUID.
+const FIRMWARE: &str = "/sys/class/dmi";
 
 static BOOTED: AtomicUsize = AtomicUsize::new(0);
+
+/// What a hypervisor gives a VM.
+pub struct Guest<'a> {
+    pub uuid: &'a str,
+    /// On the [`Lan`].
+    pub address: Ipv4Addr,
+    /// On its config drive. It needs a `uuid`, and may have a `hostname`.
+    pub metadata: &'a Value,
+    pub user_data: &'a str,
+}
 
 /// Dropping it is pulling its plug. That must happen before its [`Slipway`] is dropped.
 pub struct Machine {
     pub address: Ipv4Addr,
     dir: PathBuf,
-    network: Network,
-    /// Its address in the cluster's own subnet.
-    link_address: Ipv4Addr,
+    /// Its cluster's own network and its address there, unless it is on a LAN.
+    link: Option<(Network, Ipv4Addr)>,
     cgroup: Cgroup,
     init: Option<Daemon>,
 }
@@ -49,33 +53,36 @@ impl Machine {
         address: Option<Ipv4Addr>,
         user_data: &str,
     ) -> Self {
-        let state_dir = slipway.state_dir();
-        let network = Network::open(&state_dir.join("networks").join(slipway.id_of(cluster))).unwrap().unwrap();
+        let network_dir = slipway.state_dir().join("networks").join(slipway.id_of(cluster));
+        let network = Network::open(&network_dir).unwrap().unwrap();
         // From the end, since local nodes take theirs from the start.
         let spare = network.subnet.hosts().nth_back(BOOTED.fetch_add(1, Ordering::Relaxed)).unwrap();
         let link_address = address.filter(|address| network.subnet.contains(address)).unwrap_or(spare);
-        let installation: Cgroup = files::read_json(&state_dir.join("cgroups.json")).unwrap().unwrap();
-        let mut machine = Self {
-            address: address.unwrap_or(spare),
-            dir: slipway.path("booted").join(instance_id),
-            network,
-            link_address,
-            cgroup: installation.child("booted").child(instance_id),
-            init: None,
-        };
-        machine.plug_in();
-        copy_images(&state_dir, &machine.path("/var/lib"));
-
-        let mut mounts = image(slipway);
-        mounts.extend([
-            file("/etc/resolv.conf", &format!("nameserver {}\n", machine.network.router())),
+        let own = vec![
+            machine_id(&format!("{:032x}", fastrand::u128(..))),
+            file("/etc/resolv.conf", &format!("nameserver {}\n", network.router())),
             file("/var/lib/cloud/seed/nocloud/meta-data", &json!({"instance-id": instance_id}).to_string()),
             file("/var/lib/cloud/seed/nocloud/user-data", user_data),
-        ]);
-        machine.start(mounts);
-        let look = || fs::read_to_string(machine.path("/booted")).unwrap_or_default();
-        assert_eq!(until("cloud-init has finished", look, |outcome| !outcome.is_empty()), "done\n");
-        machine
+        ];
+        let mut machine = Self::unplugged(slipway, instance_id, address.unwrap_or(spare));
+        machine.plug_in(network, link_address);
+        machine.switch_on(slipway, own)
+    }
+
+    /// The same for a VM on a LAN, which knows nothing of any cluster.
+    #[track_caller]
+    pub fn boot_on(slipway: &Slipway, lan: &Lan, guest: &Guest) -> Self {
+        let machine = Self::unplugged(slipway, guest.uuid, guest.address);
+        lan.plug_in(&machine.dir, guest.address);
+        let drive = "/var/lib/cloud/seed/config_drive/openstack/latest";
+        let mut own = vec![
+            machine_id(guest.uuid),
+            file("/etc/resolv.conf", &format!("nameserver {}\n", lan::HOST)),
+            file(&format!("{drive}/meta_data.json"), &guest.metadata.to_string()),
+            file(&format!("{drive}/user_data"), guest.user_data),
+        ];
+        own.extend(Path::new(FIRMWARE).exists().then(|| Mount::Tmpfs { at: FIRMWARE.into() }));
+        machine.switch_on(slipway, own)
     }
 
     /// Where a file of its disk is on the host.
@@ -83,14 +90,30 @@ impl Machine {
         self.dir.join("root").join(inside.trim_start_matches('/'))
     }
 
-    fn plug_in(&self) {
+    fn unplugged(slipway: &Slipway, name: &str, address: Ipv4Addr) -> Self {
+        let installation: Cgroup = files::read_json(&slipway.state_dir().join("cgroups.json")).unwrap().unwrap();
+        let (dir, cgroup) = (slipway.path("booted").join(name), installation.child("booted").child(name));
+        Self { address, dir, link: None, cgroup, init: None }
+    }
+
+    fn plug_in(&mut self, network: Network, link_address: Ipv4Addr) {
+        let (network, _) = self.link.insert((network, link_address));
         let own = NetNamespace::ensure(&self.dir).unwrap();
-        block_on(self.network.attach(&own, self.link_address)).unwrap();
-        if self.address != self.link_address {
+        block_on(network.attach(&own, link_address)).unwrap();
+        if self.address != link_address {
             own.within(|| Ok(system(&format!("ip address add {}/32 dev eth0", self.address)))).unwrap();
             let route = format!("ip route replace {}/32 dev nodes", self.address);
-            self.network.namespace.within(|| Ok(system(&route))).unwrap();
+            network.namespace.within(|| Ok(system(&route))).unwrap();
         }
+    }
+
+    #[track_caller]
+    fn switch_on(mut self, slipway: &Slipway, own: Vec<Mount>) -> Self {
+        copy_images(&slipway.state_dir(), &self.path("/var/lib"));
+        self.start([image(slipway), own].concat());
+        let look = || fs::read_to_string(self.path("/booted")).unwrap_or_default();
+        assert_eq!(until("cloud-init has finished", look, |outcome| !outcome.is_empty()), "done\n");
+        self
     }
 
     /// With the launcher of local nodes.
@@ -123,7 +146,9 @@ impl Drop for Machine {
         self.init = None;
         let removed = block_on(async {
             self.cgroup.remove().await?;
-            self.network.detach(self.link_address).await?;
+            if let Some((network, address)) = &self.link {
+                network.detach(*address).await?;
+            }
             NetNamespace::remove(&self.dir)?;
             files::remove_tree(&self.dir).await
         });
@@ -134,27 +159,18 @@ impl Drop for Machine {
 /// The same for every machine of every cluster.
 fn image(slipway: &Slipway) -> Vec<Mount> {
     let cache_dir = slipway.json("fetch")["cacheDir"].as_str().unwrap().into();
-    let (programs, release) = (Programs { cache_dir, supplied: None, mirror: None, offline: true }, Release::newest());
-    let program = |name: &str| programs.path(name, release).unwrap();
+    let programs = Programs { cache_dir, supplied: None, mirror: None, offline: true };
     let (own, prefix) = (|name: &str| Path::new(IMAGE).join(name), Path::new(NODE_PREFIX));
     let containerd = include_str!("../boot/containerd.toml").replace("@PAUSE_IMAGE@", PAUSE_IMAGE);
     let cloud_init = tools::cache().cache_dir.join("cloud-init");
     assert!(cloud_init.is_dir(), "cloud-init is missing; run `cargo xtask test`");
 
-    let mut mounts = vec![
-        Mount::System,
-        Mount::Proc,
-        Mount::Sysfs,
-        Mount::Devices,
-        Mount::Tmpfs { at: "/run".into() },
-        Mount::Tmpfs { at: "/tmp".into() },
-        Mount::Link { at: "/var/run".into(), to: "../run".into() },
+    let mut mounts = node_mounts(&programs, Release::newest()).unwrap();
+    mounts.extend([
         Mount::Directory { at: "/var/log".into() },
         file("/etc/os-release", "ID=debian\n"),
-        file("/etc/passwd", "root:x:0:0:root:/root:/bin/sh\n"),
         file("/etc/group", "root:x:0:\nadm:x:4:\n"),
         file("/etc/hosts", "127.0.0.1 localhost machine\n"),
-        file("/etc/machine-id", &format!("{:032x}\n", fastrand::u128(..))),
         file("/etc/containerd/config.toml", &containerd),
         read_only(cloud_init, "/opt/cloud-init"),
         read_only(own("cloud.cfg"), "/etc/cloud/cloud.cfg"),
@@ -162,21 +178,10 @@ fn image(slipway: &Slipway) -> Vec<Mount> {
         read_only(own("systemctl"), prefix.join("bin/systemctl")),
         read_only(own("containerd.service"), "/etc/systemd/system/containerd.service"),
         read_only(own("sandbox.conf"), "/etc/kubernetes/kubelet.conf.d/sandbox.conf"),
-    ];
+    ]);
     // So that no user data can change a setting of the host's kernel. Those under `net` are the machine's own.
     mounts.extend(["/proc/sys/fs", "/proc/sys/kernel", "/proc/sys/vm"].map(|dir| read_only(dir.into(), dir)));
-    let cover = |(name, value)| Mount::Cover { at: format!("/proc/sys/{name}").into(), content: format!("{value}\n") };
-    mounts.extend(HOST_SYSCTLS.map(cover));
-    for name in ["containerd", "containerd-shim-runc-v2", "ctr", "kubelet"] {
-        mounts.push(read_only(program(name), prefix.join("bin").join(name)));
-    }
-    for name in ["ptp", "host-local", "loopback", "portmap"] {
-        mounts.push(read_only(program(name), format!("/opt/cni/bin/{name}")));
-    }
-    // runc runs itself through an overlay of its directory, in which a file that is mounted alone is not seen.
-    mounts.push(read_only(program("runc").parent().unwrap().to_owned(), prefix.join("runc")));
-    mounts.push(Mount::Link { at: prefix.join("bin/runc"), to: prefix.join("runc/runc") });
-    mounts.extend(programs.runc_library(release).unwrap().map(|(from, at)| read_only(from, prefix.join(at))));
+    mounts.extend(sysctl_covers());
     mounts
 }
 
@@ -186,6 +191,10 @@ fn copy_images(state_dir: &Path, into: &Path) {
     until("the built-in images are ready", || seed.join("complete").exists(), |ready| *ready);
     fs::create_dir_all(into).unwrap();
     run(tool("cp").arg("--archive").arg(seed.join("var/lib/containerd")).arg(into));
+}
+
+fn machine_id(id: &str) -> Mount {
+    file("/etc/machine-id", &format!("{id}\n"))
 }
 
 fn file(at: &str, content: &str) -> Mount {

@@ -3,15 +3,18 @@
 pub mod aws;
 pub mod boot;
 pub mod ec2;
+mod imitation;
 mod installation;
 pub mod internet;
 mod kubectl;
+pub mod lan;
+pub mod prism;
 pub mod tools;
 
 use std::fmt::Debug;
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpStream};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Output;
 use std::time::{Duration, Instant};
 
@@ -61,6 +64,20 @@ pub fn built(program: &str) -> PathBuf {
     let own = std::env::current_exe().unwrap();
     let found = own.ancestors().skip(1).take(2).map(|dir| dir.join(program)).find(|path| path.is_file());
     found.unwrap_or_else(|| panic!("{program} has not been built; run `cargo xtask test`"))
+}
+
+/// A file of the data that may lie beside the workspace. Without it, it says that its test is skipped.
+pub fn shared_data(path: &str) -> Option<PathBuf> {
+    let workspace = Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap();
+    let found = Some(workspace.join("../shared/data").join(path)).filter(|file| file.exists());
+    if found.is_none() {
+        // Not `eprintln`, which the test runner would hide.
+        let _ = std::io::Write::write_all(
+            &mut std::io::stderr(),
+            format!("SKIPPED: no ../shared/data/{path}\n").as_bytes(),
+        );
+    }
+    found
 }
 
 /// Standard output on success, and otherwise the exit status and standard error.

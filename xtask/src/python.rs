@@ -1,4 +1,4 @@
-//! Python, which only the imitation of AWS in e2e/aws needs.
+//! Python, which only the imitations of AWS and of Prism Central need.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -7,37 +7,59 @@ use std::process::Command;
 use crate::packages;
 use crate::shell::{Outcome, run, workspace};
 
-/// A virtual environment under the target directory.
-pub struct Python(PathBuf);
+const LINTERS: &str = "aws/requirements-lint.txt";
+
+/// Virtual environments under the target directory. moto and Nutanix's SDK cannot share one.
+pub struct Python {
+    aws: Environment,
+}
 
 impl Python {
-    /// With moto in it.
     pub fn ensure(target_dir: &Path) -> Outcome<Self> {
-        let python = Self(target_dir.join("test-tools/python"));
-        if !succeeds(&mut python.module("pip")) {
+        Environment::ensure(target_dir.join("test-tools/python-prism"))?.install("prism/requirements.txt")?;
+        let aws = Environment::ensure(target_dir.join("test-tools/python"))?;
+        aws.install("aws/requirements.txt")?;
+        Ok(Self { aws })
+    }
+
+    pub fn lint(&self) -> Outcome {
+        self.aws.install(LINTERS)?;
+        for sources in ["aws", "prism"] {
+            let linter = |name: &str| {
+                let mut command = self.aws.module(name);
+                command.current_dir(e2e().join(sources));
+                command
+            };
+            run(linter("ruff").args(["check", "--no-cache"]))?;
+            run(linter("ruff").args(["format", "--no-cache", "--check"]))?;
+            run(linter("mypy").arg("--cache-dir").arg(self.aws.0.join("mypy-cache").join(sources)).arg("."))?;
+        }
+        Ok(())
+    }
+}
+
+struct Environment(PathBuf);
+
+impl Environment {
+    fn ensure(dir: PathBuf) -> Outcome<Self> {
+        let environment = Self(dir);
+        if !succeeds(&mut environment.module("pip")) {
             // Debian ships this part of the standard library apart.
             if !succeeds(Command::new("python3").args(["-c", "import ensurepip"])) {
                 packages::install(&[("python3 -m venv", "python3-venv")])?;
             }
-            run(Command::new("python3").args(["-m", "venv", "--clear"]).arg(&python.0))?;
+            run(Command::new("python3").args(["-m", "venv", "--clear"]).arg(&environment.0))?;
         }
-        python.install("requirements.txt")?;
-        Ok(python)
-    }
-
-    pub fn lint(&self) -> Outcome {
-        self.install("requirements-lint.txt")?;
-        run(self.module("ruff").args(["check", "--no-cache"]))?;
-        run(self.module("ruff").args(["format", "--no-cache", "--check"]))?;
-        run(self.module("mypy").arg("--cache-dir").arg(self.0.join("mypy-cache")).arg("."))
+        Ok(environment)
     }
 
     /// A copy of the list, made once it is installed, saves asking pip again.
     fn install(&self, list: &str) -> Outcome {
-        let (wanted, installed) = (fs::read(sources().join(list))?, self.0.join(list));
+        let source = e2e().join(list);
+        let (wanted, installed) = (fs::read(&source)?, self.0.join(source.file_name().unwrap_or_default()));
         if fs::read(&installed).ok().as_ref() != Some(&wanted) {
-            eprintln!("installing e2e/aws/{list} with pip");
-            run(self.module("pip").args(["install", "--quiet", "--disable-pip-version-check", "-r", list]))?;
+            eprintln!("installing e2e/{list} with pip");
+            run(self.module("pip").args(["install", "--quiet", "--disable-pip-version-check", "-r"]).arg(source))?;
             fs::write(installed, wanted)?;
         }
         Ok(())
@@ -45,13 +67,13 @@ impl Python {
 
     fn module(&self, name: &str) -> Command {
         let mut command = Command::new(self.0.join("bin/python"));
-        command.args(["-m", name]).current_dir(sources());
+        command.args(["-m", name]);
         command
     }
 }
 
-fn sources() -> PathBuf {
-    workspace().join("e2e/aws")
+fn e2e() -> PathBuf {
+    workspace().join("e2e")
 }
 
 fn succeeds(command: &mut Command) -> bool {

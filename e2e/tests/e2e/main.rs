@@ -19,6 +19,7 @@ mod joining;
 mod leftovers;
 mod manifests;
 mod node_pools;
+mod nutanix;
 mod plan;
 mod rehearsal;
 mod restarts;

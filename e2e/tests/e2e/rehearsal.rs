@@ -1,9 +1,9 @@
 //! Manifests and waits for tests on simulated nodes.
 
 use std::collections::BTreeSet;
-use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
+pub use slipway_e2e::shared_data;
 use slipway_e2e::{Kubectl, Slipway, until};
 
 use crate::manifests::*;
@@ -133,18 +133,4 @@ pub fn node_labels(kubectl: &Kubectl, key: &str) -> Vec<String> {
 #[track_caller]
 pub fn wait_for_types(kubectl: &Kubectl, types: &[&str]) {
     until(&format!("the nodes are {types:?}"), || node_labels(kubectl, INSTANCE_TYPE), |seen| seen == types);
-}
-
-/// A file of the data that may lie beside the workspace. Without it, it says that its test is skipped.
-pub fn shared_data(path: &str) -> Option<PathBuf> {
-    let workspace = Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap();
-    let found = Some(workspace.join("../shared/data").join(path)).filter(|file| file.exists());
-    if found.is_none() {
-        // Not `eprintln`, which the test runner would hide.
-        let _ = std::io::Write::write_all(
-            &mut std::io::stderr(),
-            format!("SKIPPED: no ../shared/data/{path}\n").as_bytes(),
-        );
-    }
-    found
 }

@@ -39,6 +39,7 @@ use crate::machines::Machines;
 use crate::site::Site;
 use crate::volumes::Directories;
 
+pub use crate::node::{node_mounts, sysctl_covers};
 pub use crate::shapes::offerings;
 
 pub const NAME: &str = "local";

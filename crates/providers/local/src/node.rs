@@ -56,28 +56,13 @@ impl Node<'_> {
     /// `dir` has its root directory and its network namespace.
     pub fn spec(&self, programs: &Programs, dir: &Path, cgroup: Cgroup) -> Result<Spec> {
         let (name, capacity) = (self.machine.name_any(), self.machine.capacity().context("it has not been admitted")?);
-        let mut mounts =
-            base_mounts(programs, self.release, &["containerd", "containerd-shim-runc-v2", "ctr", "kubelet"])?;
-        // runc runs itself through an overlay of its directory, in which a file that is mounted alone is not seen.
-        let (runc, own_dir) =
-            (programs.path("runc", self.release)?.canonicalize()?, Path::new(NODE_PREFIX).join("runc"));
-        mounts.push(Mount::Link { at: tool_path("runc"), to: own_dir.join(runc.file_name().unwrap_or_default()) });
-        mounts.push(Mount::ReadOnly { from: runc.parent().unwrap_or(&runc).to_owned(), at: own_dir });
-        for plugin in CNI_PLUGINS {
-            mounts.push(Mount::ReadOnly {
-                from: programs.path(plugin, self.release)?,
-                at: Path::new("/opt/cni/bin").join(plugin),
-            });
-        }
-        if let Some((from, at)) = programs.runc_library(self.release)? {
-            mounts.push(Mount::ReadOnly { from, at: Path::new(NODE_PREFIX).join(at) });
-        }
+        let mut mounts = node_mounts(programs, self.release)?;
         mounts.push(Mount::Writable { from: self.volumes.clone(), at: volumes::ON_NODES.into() });
         let version = version_of(&programs.path("containerd", self.release)?)?;
         let registry = (SocketAddrV4::new(self.router, REGISTRY_PORT), version);
         mounts.extend(containerd::settings(Some(registry), self.join.pod_network.then_some(CNI_TEMPLATE)));
         mounts.extend(self.files(&name, capacity).map(|(at, content)| Mount::File { at: at.into(), content }));
-        mounts.extend(HOST_SYSCTLS.map(|(name, value)| cover(&format!("/proc/sys/{name}"), format!("{value}\n"))));
+        mounts.extend(sysctl_covers());
         mounts.extend(chosen_capacity(capacity)?);
 
         let kubelet = command(
@@ -195,6 +180,30 @@ pub fn importer(
 fn machine(run: Run, dir: &Path, mounts: Vec<Mount>, cgroup: Cgroup, limits: Option<Limits>) -> Spec {
     let sandbox = Sandbox { root: dir.join("root"), mounts, network: Some(dir.to_owned()), cgroup, limits, user: None };
     Spec { run, dir: "/".into(), umask: 0o022, sandbox: Some(sandbox), inputs: String::new() }
+}
+
+/// A file system with the programs of a node, and none of their settings.
+pub fn node_mounts(programs: &Programs, release: &'static Release) -> Result<Vec<Mount>> {
+    let mut mounts = base_mounts(programs, release, &["containerd", "containerd-shim-runc-v2", "ctr", "kubelet"])?;
+    // runc runs itself through an overlay of its directory, in which a file that is mounted alone is not seen.
+    let (runc, own_dir) = (programs.path("runc", release)?.canonicalize()?, Path::new(NODE_PREFIX).join("runc"));
+    mounts.push(Mount::Link { at: tool_path("runc"), to: own_dir.join(runc.file_name().unwrap_or_default()) });
+    mounts.push(Mount::ReadOnly { from: runc.parent().unwrap_or(&runc).to_owned(), at: own_dir });
+    for plugin in CNI_PLUGINS {
+        mounts.push(Mount::ReadOnly {
+            from: programs.path(plugin, release)?,
+            at: Path::new("/opt/cni/bin").join(plugin),
+        });
+    }
+    if let Some((from, at)) = programs.runc_library(release)? {
+        mounts.push(Mount::ReadOnly { from, at: Path::new(NODE_PREFIX).join(at) });
+    }
+    Ok(mounts)
+}
+
+/// Lets a kubelet start without changing the host's kernel settings.
+pub fn sysctl_covers() -> impl Iterator<Item = Mount> {
+    HOST_SYSCTLS.map(|(name, value)| cover(&format!("/proc/sys/{name}"), format!("{value}\n"))).into_iter()
 }
 
 fn base_mounts(programs: &Programs, release: &'static Release, tools: &[&str]) -> Result<Vec<Mount>> {

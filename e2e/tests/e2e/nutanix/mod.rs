@@ -1,0 +1,3 @@
+//! Provider `nutanix`, on a fake Prism Central.
+
+mod fake;
