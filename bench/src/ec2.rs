@@ -16,6 +16,7 @@ const COUNTED: [&str; 4] = ["CreateLaunchTemplate", "CreateFleet", "DescribeInst
 
 pub fn run() -> ExitCode {
     let Some(mut slipway) = Slipway::on_new_host() else { return ExitCode::FAILURE };
+    slipway.give_site_address();
     slipway.up();
     let (account, management) = (Account::open(&slipway), slipway.management());
     let spec = json!({"providers": ["ec2"], "addons": {"coreDNS": false, "kubeProxy": false}});

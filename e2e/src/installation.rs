@@ -1,5 +1,6 @@
 //! One state directory, and the `slipway up` that serves it.
 
+use std::fmt::Display;
 use std::fs::{self, File};
 use std::io::Write;
 use std::os::unix::fs::{PermissionsExt, chown};
@@ -14,6 +15,7 @@ use tempfile::TempDir;
 
 use crate::{Kubectl, built, outcome, system, until};
 
+pub const SITE_ADDRESS: &str = "192.0.2.1";
 const NOBODY: u32 = 65534;
 
 /// Dropping it purges everything.
@@ -23,6 +25,7 @@ pub struct Slipway {
     /// Set when it runs without root.
     own_programs: Option<PathBuf>,
     hides_path: bool,
+    site_address: Option<String>,
     up: Option<Child>,
 }
 
@@ -38,7 +41,14 @@ impl Slipway {
         system("ip link set lo up");
         // Not /tmp, which may be memory.
         let scratch = tempfile::Builder::new().prefix("slipway test ").tempdir_in("/var/tmp").unwrap();
-        Some(Self { scratch, binary: built("slipway"), own_programs: None, hides_path: false, up: None })
+        Some(Self {
+            scratch,
+            binary: built("slipway"),
+            own_programs: None,
+            hides_path: false,
+            site_address: None,
+            up: None,
+        })
     }
 
     /// From now on, runs as an ordinary user who has been handed the programs and has no cache.
@@ -58,6 +68,17 @@ impl Slipway {
     /// From now on, runs with nothing on PATH.
     pub fn hide_path(&mut self) {
         self.hides_path = true;
+    }
+
+    /// From now on, [`Self::up`] passes this as `--site-address`.
+    pub fn use_site_address(&mut self, address: impl Display) {
+        self.site_address = Some(address.to_string());
+    }
+
+    /// The same with [`SITE_ADDRESS`], which the host is given. Without one, no machine elsewhere is launched.
+    pub fn give_site_address(&mut self) {
+        system(&format!("ip address replace {SITE_ADDRESS}/32 dev lo"));
+        self.use_site_address(SITE_ADDRESS);
     }
 
     /// A path that is removed with the installation.
@@ -115,7 +136,8 @@ impl Slipway {
     /// Starts `up --offline`, and returns once it says `ready`.
     #[track_caller]
     pub fn up(&mut self) {
-        self.spawn("up --offline");
+        let site: String = self.site_address.iter().map(|address| format!(" --site-address {address}")).collect();
+        self.spawn(&format!("up --offline{site}"));
         self.wait_for_output("ready");
     }
 

@@ -3,6 +3,7 @@
 pub mod aws;
 pub mod boot;
 pub mod ec2;
+pub mod flannel;
 mod imitation;
 mod installation;
 pub mod internet;
@@ -18,7 +19,7 @@ use std::path::{Path, PathBuf};
 use std::process::Output;
 use std::time::{Duration, Instant};
 
-pub use installation::Slipway;
+pub use installation::{SITE_ADDRESS, Slipway};
 pub use kubectl::Kubectl;
 
 /// How long anything may take. It only ends a test that would hang, and measures nothing.

@@ -1,43 +1,57 @@
-//! Go, which only the comparison with Karpenter needs.
+//! Go, which builds flannel for the tests, and Karpenter's scheduler for a comparison.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use crate::shell::{Outcome, output, run, workspace};
 
-/// The root of a Go that is new enough for the module.
-pub struct Go(PathBuf);
+pub const FLANNEL: &str = "e2e/flannel";
+pub const KARPENTER: &str = "bench/karpenter";
+
+/// A module, and the root of a Go that is new enough for it.
+pub struct Go {
+    module: &'static str,
+    root: PathBuf,
+}
 
 impl Go {
     /// The installed one if it will do. Otherwise a pinned `go` is fetched, and gets the release that go.mod names.
-    pub fn find(fetch_test_tools: impl FnOnce() -> Outcome<PathBuf>) -> Outcome<Self> {
-        if in_module(Path::new("go")).args(["list", "-m"]).output().is_ok_and(|listed| listed.status.success()) {
-            return Ok(Self(output(in_module(Path::new("go")).args(["env", "GOROOT"]))?.into()));
+    pub fn find(module: &'static str, fetch_test_tools: impl FnOnce() -> Outcome<PathBuf>) -> Outcome<Self> {
+        let installed = || in_module(module, Path::new("go"));
+        if installed().args(["list", "-m"]).output().is_ok_and(|listed| listed.status.success()) {
+            return Ok(Self { module, root: output(installed().args(["env", "GOROOT"]))?.into() });
         }
-        eprintln!("no Go here builds bench/karpenter; fetching one");
-        let starter = Self(output(Command::new(fetch_test_tools()?).arg("go"))?.into());
-        Ok(Self(output(starter.tool("go").args(["env", "GOROOT"]))?.into()))
+        eprintln!("no Go here builds {module}; fetching one");
+        let starter = Self { module, root: output(Command::new(fetch_test_tools()?).arg("go"))?.into() };
+        Ok(Self { module, root: output(starter.tool("go").args(["env", "GOROOT"]))?.into() })
     }
 
     pub fn lint(&self) -> Outcome {
         run(self.tool("go").args(["vet", "./..."]))?;
         let changes = output(self.tool("gofmt").args(["-l", "."]))?;
-        if changes.is_empty() { Ok(()) } else { Err(format!("run gofmt in bench/karpenter on:\n{changes}").into()) }
+        if changes.is_empty() { Ok(()) } else { Err(format!("run gofmt in {} on:\n{changes}", self.module).into()) }
     }
 
     pub fn build(&self, program: &Path) -> Outcome {
         run(self.tool("go").args(["build", "-o"]).arg(program))
     }
 
+    /// Builds the module's one tool, with neither optimisation nor debugging information, which only take time.
+    pub fn build_tool(&self, program: &Path) -> Outcome {
+        let quickly = ["-gcflags=all=-N -l -dwarf=false", "-ldflags=-s -w", "-buildvcs=false"];
+        // Part of flannel is C.
+        run(self.tool("go").env("CGO_ENABLED", "1").arg("build").args(quickly).arg("-o").arg(program).arg("tool"))
+    }
+
     fn tool(&self, name: &str) -> Command {
-        let mut command = in_module(&self.0.join("bin").join(name));
-        command.env("GOROOT", &self.0);
+        let mut command = in_module(self.module, &self.root.join("bin").join(name));
+        command.env("GOROOT", &self.root);
         command
     }
 }
 
-fn in_module(program: &Path) -> Command {
+fn in_module(module: &str, program: &Path) -> Command {
     let mut command = Command::new(program);
-    command.current_dir(workspace().join("bench/karpenter"));
+    command.current_dir(workspace().join(module));
     command
 }

@@ -67,11 +67,18 @@ fn test(arguments: &[String]) -> Outcome {
     packages::ensure(&[FOR_NODES, FOR_TESTS, if full { FOR_FULL_TESTS } else { &[] }].concat())?;
     // With the tests, so that dependencies have the features that `cargo test` gives them, and are built only once.
     let slipway = build(&["--all-targets"])?.join("slipway");
+    let (go, flanneld) = (
+        Go::find(go::FLANNEL, || Ok(slipway.with_file_name("fetch-test-tools")))?,
+        target_dir()?.join("test-tools/flannel/flanneld"),
+    );
+    // While the rest is downloaded.
+    let flannel = std::thread::spawn(move || go.build_tool(&flanneld).map_err(|error| error.to_string()));
     run(as_root(&slipway).arg("fetch").args(if full { &["--kubernetes", "1.33"][..] } else { &[] }))?;
     run(&mut Command::new(slipway.with_file_name("fetch-test-tools")))?;
     unpacked::registry(&target_dir()?)?;
     Python::ensure(&target_dir()?)?;
     unpacked::cloud_init(&target_dir()?)?;
+    flannel.join().map_err(|_| "the build of flannel has panicked")??;
 
     let cargo_test = |options: &[&str]| {
         let mut test = cargo("test");
@@ -95,7 +102,7 @@ fn test(arguments: &[String]) -> Outcome {
 fn bench(part: &str) -> Outcome {
     let programs = build(&["--release"])?;
     if part == "planner" {
-        Go::find(|| Ok(programs.join("fetch-test-tools")))?.build(&programs.join("karpenter-solve"))?;
+        Go::find(go::KARPENTER, || Ok(programs.join("fetch-test-tools")))?.build(&programs.join("karpenter-solve"))?;
         return run(Command::new(programs.join("slipway-bench")).arg(part));
     }
     packages::ensure(&[FOR_NODES, &[IP]].concat())?;
@@ -113,7 +120,7 @@ fn lint() -> Outcome {
         .args(["e2e/boot/boot.sh", "crates/user-data/src/hosted/join.sh"])
         .current_dir(shell::workspace()))?;
     Python::ensure(&target_dir()?)?.lint()?;
-    Go::find(|| Ok(build(&["--all-targets"])?.join("fetch-test-tools")))?.lint()
+    Go::find(go::KARPENTER, || Ok(build(&["--all-targets"])?.join("fetch-test-tools")))?.lint()
 }
 
 /// Builds every program, and returns their directory.

@@ -20,6 +20,7 @@ pub const IP: Need = ("ip", "iproute2");
 pub const FOR_TESTS: &[Need] = &[
     IP,
     ("dnsmasq", "dnsmasq-base"),
+    ("gcc", "gcc"),
     ("skopeo", "skopeo"),
     ("tinyproxy", "tinyproxy-bin"),
     ("update-ca-certificates", "ca-certificates"),

@@ -132,6 +132,9 @@ pub struct Addons {
     pub core_dns: Option<Empty>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub kube_proxy: Option<Empty>,
+    /// An overlay between the pods of nodes that are not on the control plane's host.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub flannel: Option<Empty>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -208,6 +211,7 @@ pub struct AddonsStatus {
     #[serde(rename = "coreDNS")]
     pub core_dns: AddonStatus,
     pub kube_proxy: AddonStatus,
+    pub flannel: AddonStatus,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

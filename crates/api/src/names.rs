@@ -11,6 +11,8 @@ pub const VOLUME_PROVISIONER: &str = "slipway.dev/local";
 pub const POD_RANGE: &str = "10.244.0.0/16";
 pub const SERVICE_RANGE: &str = "10.96.0.0/16";
 pub const CLUSTER_DOMAIN: &str = "cluster.local";
+/// The region and the zone of the nodes that share a host and a network with their control plane.
+pub const HOST_ZONE: &str = "local";
 /// The newest pinned Kubernetes version.
 pub const DEFAULT_VERSION: &str = "v1.34.3";
 
@@ -60,6 +62,8 @@ pub mod annotation {
     pub const GATEWAY_PORT: &str = "slipway.dev/gateway-port";
     /// On a TenantControlPlane: its Cluster's deletion policy, for when that Cluster is gone.
     pub const DELETION_POLICY: &str = "slipway.dev/deletion-policy";
+    /// On a TenantControlPlane: its Cluster brings its own pod network, also when it is recovered.
+    pub const OWN_POD_NETWORK: &str = "slipway.dev/own-pod-network";
     /// On a TenantControlPlane: since when it has been stopped, and has only held its data.
     pub const RETAINED: &str = "slipway.dev/retained";
     /// On a new Cluster: the id of the retained data that it takes over.
@@ -74,6 +78,8 @@ pub mod annotation {
     pub const INTERRUPTED: &str = "slipway.dev/interrupted";
     /// On a Node: its kubelet's `--node-ip`.
     pub const PROVIDED_NODE_IP: &str = "alpha.kubernetes.io/provided-node-ip";
+    /// Starts those in which flannel says how to reach a Node.
+    pub const FLANNEL: &str = "flannel.alpha.coreos.com/";
     pub const STORAGE_PROVISIONER: &str = "volume.kubernetes.io/storage-provisioner";
     pub const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
     /// What older manifests say instead, on pods and on nodes.

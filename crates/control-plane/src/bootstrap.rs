@@ -1,5 +1,7 @@
 //! What `kubeadm init` leaves in a cluster, so that `kubeadm join` and the API server's calls to kubelets work.
 
+use std::net::SocketAddrV4;
+
 use anyhow::Result;
 use k8s_openapi::api::core::v1::ServiceAccount;
 use kube::Api;
@@ -39,7 +41,7 @@ fn objects(session: &Session) -> Result<Vec<Value>> {
         "apiVersion": "kubeadm.k8s.io/v1beta4",
         "kind": "ClusterConfiguration",
         "kubernetesVersion": session.version,
-        "controlPlaneEndpoint": session.site_address,
+        "controlPlaneEndpoint": session.site_address(),
         "networking": {
             "dnsDomain": network.cluster_domain,
             "podSubnet": network.pod_range(),
@@ -80,7 +82,30 @@ fn objects(session: &Session) -> Result<Vec<Value>> {
         objects.push(config_map(namespace, name, json!({key: yaml(&content)?})));
         objects.extend(config_map_readers(namespace, name, role, readers));
     }
+    objects.extend(session.site.iter().flat_map(|site| api_endpoints(site.address)));
     Ok(objects)
+}
+
+/// What stands behind Service `kubernetes`. Without a site address, the API server writes these itself.
+fn api_endpoints(address: SocketAddrV4) -> [Value; 2] {
+    let metadata = |labels: Value| json!({"namespace": "default", "name": "kubernetes", "labels": labels});
+    let ports = json!([{"name": "https", "port": address.port(), "protocol": "TCP"}]);
+    [
+        json!({
+            "apiVersion": "v1",
+            "kind": "Endpoints",
+            "metadata": metadata(json!({"endpointslice.kubernetes.io/skip-mirror": "true"})),
+            "subsets": [{"addresses": [{"ip": address.ip()}], "ports": ports}],
+        }),
+        json!({
+            "apiVersion": "discovery.k8s.io/v1",
+            "kind": "EndpointSlice",
+            "metadata": metadata(json!({"kubernetes.io/service-name": "kubernetes"})),
+            "addressType": "IPv4",
+            "endpoints": [{"addresses": [address.ip()], "conditions": {"ready": true}}],
+            "ports": ports,
+        }),
+    ]
 }
 
 pub fn config_map(namespace: &str, name: &str, data: Value) -> Value {

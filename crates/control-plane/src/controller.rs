@@ -1,10 +1,11 @@
 //! The TenantControlPlane controller.
 
 use std::collections::HashMap;
+use std::net::SocketAddrV4;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use async_trait::async_trait;
 use jiff::Timestamp;
 use kube::{Client, ResourceExt};
@@ -24,6 +25,7 @@ use crate::description::{self, Component, Description, Role};
 use crate::management::MANAGEMENT_ID;
 use crate::pki::Wanted;
 use crate::secrets::{ADMIN_KUBECONFIG, Secrets};
+use crate::site::{Door, Overlay, Site};
 use crate::{Datastore, Hosting, Session, addons, approver, bootstrap, front, session};
 
 pub const ADDONS_READY: &str = "AddonsReady";
@@ -50,6 +52,7 @@ struct Held {
     id: String,
     granted: bool,
     front: Option<Forwarder>,
+    door: Option<Door>,
     connected: Option<Connected>,
 }
 
@@ -58,6 +61,7 @@ struct Connected {
     session: Arc<Session>,
     keeper: Keeper,
     approver: Option<AbortOnDropHandle<()>>,
+    overlay: Overlay,
 }
 
 impl ControlPlanes {
@@ -187,6 +191,7 @@ impl ControlPlanes {
                     session,
                     keeper,
                     approver: None,
+                    overlay: Overlay::default(),
                 })
             }
         };
@@ -241,12 +246,20 @@ impl ControlPlanes {
         };
         let public = held.front.insert(front).address();
         status.control_plane_endpoint = Some(public.to_string());
-        status.site_endpoint = Some(endpoint.address.to_string());
 
         let (id, network, address) = (held.id.as_str(), &plane.spec.network_profile, endpoint.address);
+        if let Some(wanted) = self.hosting.site_address().map(|site| SocketAddrV4::new(site, public.port()))
+            && held.door.as_ref().is_none_or(|door| door.site.address != wanted)
+        {
+            let site = Site { address: wanted, network: self.hosting.answer_for(id, wanted, endpoint).await? };
+            held.door = Some(Door::open(site, endpoint, network, held.door.take())?);
+        }
+        let site = held.door.as_ref().map(|door| door.site.clone());
+        status.site_endpoint = Some(site.as_ref().map_or(address, |site| site.address.into()).to_string());
+
         let wanted = Wanted {
             id,
-            hosts: &description::serving_hosts(id, network, address),
+            hosts: &description::serving_hosts(id, network, address, site.as_ref()),
             server: &format!("https://{public}"),
             server_name: &names::server_name(id),
             local_server: &format!("https://{address}"),
@@ -255,7 +268,7 @@ impl ControlPlanes {
         let pki = self.secrets.load(plane, has_run(status)).await?.complete(&wanted, OffsetDateTime::now_utc())?;
         self.secrets.store(plane, &pki, has_run(status)).await?;
         status.kubeconfig.admin.secret_name = Some(Secrets::key(plane, ADMIN_KUBECONFIG).name);
-        Ok(Description { id: id.to_owned(), role: Role::Tenant, release, network: network.clone(), address, pki })
+        Ok(Description { id: id.to_owned(), role: Role::Tenant, release, network: network.clone(), address, site, pki })
     }
 
     /// Keeps the bootstrap objects and add-ons. Once the cluster has been ready, a failure here leaves it ready:
@@ -266,11 +279,11 @@ impl ControlPlanes {
         connected: &mut Connected,
         status: &mut TenantControlPlaneStatus,
     ) -> Result<()> {
-        let Connected { session, keeper, .. } = connected;
+        let Connected { session, keeper, overlay, .. } = connected;
         let bootstrapped = bootstrap::keep(session, keeper).await;
-        let outcome =
-            addons::reconcile(&plane.spec.addons, &mut status.addons, session, keeper).await.and(bootstrapped);
-        let finding = match outcome {
+        let joined = overlay.keep(plane, session, &self.machines).await.context("add-on flannel");
+        let installed = addons::reconcile(&plane.spec.addons, &mut status.addons, session, keeper).await;
+        let finding = match installed.and(joined).and(bootstrapped) {
             Err(error) if !has_run(status) => return Err(error),
             Err(error) => Finding::no("Failed", describe(&error)),
             Ok(()) => Finding::yes("Installed"),

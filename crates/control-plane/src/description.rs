@@ -7,6 +7,7 @@ use slipway_api::names;
 use slipway_programs::Release;
 
 use crate::pki::{FRONT_PROXY_CLIENT, Pki};
+use crate::site::{Site, egress};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Component {
@@ -42,11 +43,13 @@ pub struct Description {
     pub network: NetworkProfile,
     /// Where the API server listens, in its own network.
     pub address: SocketAddr,
+    /// Where nodes elsewhere reach it, if they can.
+    pub site: Option<Site>,
     pub pki: Pki,
 }
 
 /// The names in the API server's certificate.
-pub fn serving_hosts(id: &str, network: &NetworkProfile, address: SocketAddr) -> Vec<String> {
+pub fn serving_hosts(id: &str, network: &NetworkProfile, address: SocketAddr, site: Option<&Site>) -> Vec<String> {
     let usual =
         ["localhost", "127.0.0.1", "kubernetes", "kubernetes.default", "kubernetes.default.svc"].map(str::to_owned);
     let own = [
@@ -56,12 +59,24 @@ pub fn serving_hosts(id: &str, network: &NetworkProfile, address: SocketAddr) ->
         address.ip().to_string(),
     ];
     let mut hosts = [&usual[..], &own, &network.cert_sans].concat();
+    hosts.extend(site.map(|site| site.address.ip().to_string()));
     hosts.sort();
     hosts.dedup();
     hosts
 }
 
 impl Description {
+    /// Names and contents.
+    pub fn files(&self) -> impl Iterator<Item = (&str, &str)> {
+        let keys = self.pki.0.iter().map(|(name, text)| (name.as_str(), text.as_str()));
+        keys.chain(self.has_egress().then_some((egress::FILE, egress::CONFIGURATION)))
+    }
+
+    /// In the host's network it reaches kubelets by itself.
+    fn has_egress(&self) -> bool {
+        self.site.as_ref().is_some_and(|site| site.network.is_some())
+    }
+
     pub fn flags(&self, component: Component, datastore_url: &str) -> Vec<String> {
         let flags = match component {
             Component::ApiServer => self.api_server(datastore_url),
@@ -75,12 +90,13 @@ impl Description {
 
     fn api_server(&self, datastore_url: &str) -> Flags {
         let address = self.address.ip().to_string();
-        flags(&[
+        // An Endpoints object cannot hold a loopback address, and the API server would not write the site's port.
+        let keeps_endpoints = !self.address.ip().is_loopback() && self.site.is_none();
+        let mut all = flags(&[
             ("bind-address", &address),
             ("advertise-address", &address),
             ("secure-port", &self.address.port().to_string()),
-            // An Endpoints object cannot hold a loopback address.
-            ("endpoint-reconciler-type", if self.address.ip().is_loopback() { "none" } else { "lease" }),
+            ("endpoint-reconciler-type", if keeps_endpoints { "lease" } else { "none" }),
             ("service-cluster-ip-range", &self.network.service_range().to_string()),
             ("etcd-servers", datastore_url),
             ("etcd-prefix", &format!("/{}", self.id)),
@@ -117,7 +133,9 @@ impl Description {
             ("proxy-client-key-file", "front-proxy-client.key"),
             // Otherwise open watches hold up a stop for a minute.
             ("shutdown-watch-termination-grace-period", "1s"),
-        ])
+        ]);
+        all.extend(self.has_egress().then(|| ("egress-selector-config-file", egress::FILE.to_owned())));
+        all
     }
 
     fn controller_manager(&self) -> Flags {

@@ -1,6 +1,7 @@
 //! The gateway in front of each API server: a loopback port that stays the same across restarts.
 
 use std::collections::BTreeSet;
+use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::ops::Range;
 use std::sync::Arc;
@@ -29,8 +30,7 @@ pub fn port_of(plane: &TenantControlPlane) -> Result<Option<u16>> {
 
 /// Listens on `port`, or on the first free one that none of `all` control planes has a claim to.
 pub fn open(port: Option<u16>, all: &[Arc<TenantControlPlane>], api_server: Endpoint) -> Result<Forwarder> {
-    let backends = Backends::new(Targets { endpoints: vec![api_server], ..Targets::default() });
-    let listen = |port: u16| Forwarder::tcp((Ipv4Addr::LOCALHOST, port).into(), backends.clone());
+    let listen = |port: u16| forward((Ipv4Addr::LOCALHOST, port).into(), api_server.clone());
     if let Some(port) = port {
         return listen(port).with_context(|| {
             format!(
@@ -41,4 +41,8 @@ pub fn open(port: Option<u16>, all: &[Arc<TenantControlPlane>], api_server: Endp
     let claimed: BTreeSet<u16> = all.iter().filter_map(|plane| port_of(plane).ok()?).collect();
     let mut free = PORTS.filter(|port| !claimed.contains(port));
     free.find_map(|port| listen(port).ok()).with_context(|| format!("no port in {PORTS:?} is free"))
+}
+
+pub fn forward(address: SocketAddr, api_server: Endpoint) -> io::Result<Forwarder> {
+    Forwarder::tcp(address, Backends::new(Targets { endpoints: vec![api_server], ..Targets::default() }))
 }

@@ -14,6 +14,7 @@ mod management;
 mod pki;
 mod secrets;
 mod session;
+mod site;
 mod tokens;
 
 pub use controller::{ADDONS_READY, ControlPlanes, RETAINED};

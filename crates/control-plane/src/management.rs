@@ -43,7 +43,7 @@ pub async fn start_management_plane(hosting: &Processes, datastore: &Datastore, 
 
     let wanted = Wanted {
         id,
-        hosts: &description::serving_hosts(id, &network, address),
+        hosts: &description::serving_hosts(id, &network, address, None),
         server: &server,
         server_name: &names::server_name(id),
         local_server: &server,
@@ -55,8 +55,15 @@ pub async fn start_management_plane(hosting: &Processes, datastore: &Datastore, 
 
     let client = session::connect(id, &pki.authority("ca")?, Endpoint::on_host(address))?;
     let kubeconfig = pki.file("super-admin.conf")?.to_owned();
-    let plane =
-        Description { id: id.to_owned(), role: Role::Management, release: Release::newest(), network, address, pki };
+    let plane = Description {
+        id: id.to_owned(),
+        role: Role::Management,
+        release: Release::newest(),
+        network,
+        address,
+        site: None,
+        pki,
+    };
     hosting.run(&plane, &[Component::ApiServer], Arc::new(|| {})).await?;
     let deadline = Instant::now() + START_LIMIT;
     while let Err(error) = session::wait_for(&client, session::IS_READY).await {

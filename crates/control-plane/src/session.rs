@@ -16,6 +16,7 @@ use time::OffsetDateTime;
 use crate::description::Description;
 use crate::kubeconfig::{self, Kubeconfig};
 use crate::pki::{Authority, SUPERUSER_GROUP, Subject};
+use crate::site::Site;
 use crate::tokens::Tokens;
 
 const PROBE_PERIOD: Duration = Duration::from_millis(25);
@@ -26,8 +27,9 @@ pub struct Session {
     pub tenant: Arc<Tenant>,
     pub version: &'static str,
     pub network: NetworkProfile,
-    /// Where nodes reach the API server.
-    pub site_address: SocketAddr,
+    /// Where the API server listens, in its own network.
+    own_address: SocketAddr,
+    pub(crate) site: Option<Site>,
     authority: Authority,
     admin: Kubeconfig,
     tokens: Tokens,
@@ -40,15 +42,31 @@ impl Session {
             tenant: Arc::new(Tenant::new(connect(&plane.id, &authority, endpoint)?)),
             version: plane.release.version,
             network: plane.network.clone(),
-            site_address: plane.address,
+            own_address: plane.address,
+            site: plane.site.clone(),
             authority,
             admin: Kubeconfig::parse(plane.pki.file("admin.conf")?)?,
             tokens: Tokens::default(),
         })
     }
 
+    /// Whether nodes outside its own network can reach the API server.
+    pub fn has_site(&self) -> bool {
+        self.site.is_some()
+    }
+
+    /// Where every node that can reach the API server does.
+    pub fn site_address(&self) -> SocketAddr {
+        self.site.as_ref().map_or(self.own_address, |site| site.address.into())
+    }
+
     pub fn site_server(&self) -> String {
-        format!("https://{}", self.site_address)
+        format!("https://{}", self.site_address())
+    }
+
+    /// For nodes in its own network. It stays the same when the site address changes.
+    pub fn own_server(&self) -> String {
+        format!("https://{}", self.own_address)
     }
 
     pub fn authority_pem(&self) -> &str {

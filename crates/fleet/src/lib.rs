@@ -5,6 +5,7 @@ mod clusters;
 mod ledger;
 mod machines;
 mod providers;
+mod remote;
 mod status;
 
 use std::sync::Arc;

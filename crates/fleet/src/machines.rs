@@ -14,12 +14,12 @@ use slipway_api::condition::{self, Finding, READY};
 use slipway_api::machine::{LAUNCHING, MachineSpec, MachineStatus, Phase, SOLD_OUT};
 use slipway_api::names::{FINALIZER, SYSTEM_NAMESPACE, annotation};
 use slipway_api::{Cluster, Machine, quantity};
-use slipway_control_plane::ControlPlanes;
+use slipway_control_plane::{ControlPlanes, Session};
 use slipway_operator::{Key, Next, Reconcile, awake, describe};
 use slipway_provider::{Join, Management, Offering, Provider, SoldOut, Underway};
 
 use crate::ledger::{Account, Ledger};
-use crate::plane_key;
+use crate::{plane_key, remote};
 
 /// How soon a machine that has vanished is noticed.
 const RECHECK: Duration = Duration::from_secs(5);
@@ -187,12 +187,11 @@ impl Machines {
         Ok(offering)
     }
 
-    /// `None` while the control plane is not running.
-    fn join(&self, machine: &Machine, cluster: &Cluster) -> Option<Join> {
-        let (session, name) = (self.planes.session(&plane_key(&machine.spec.cluster_id))?, machine.name_any());
-        Some(Join {
+    fn join(machine: &Machine, cluster: &Cluster, provider: &dyn Provider, session: Arc<Session>) -> Join {
+        let name = machine.name_any();
+        Join {
             version: session.version.to_owned(),
-            server: session.site_server(),
+            server: if provider.is_on_host() { session.own_server() } else { session.site_server() },
             authority_pem: session.authority_pem().to_owned(),
             dns_address: session.network.dns_service_address(),
             cluster_domain: session.network.cluster_domain.clone(),
@@ -206,7 +205,7 @@ impl Machines {
                 })
             },
             issue_identity: Box::new(move || session.node_identity(&name)),
-        })
+        }
     }
 
     async fn keep_running(&self, machine: &Machine, cluster: &Cluster) -> Result<Next> {
@@ -220,9 +219,14 @@ impl Machines {
             true if machine.provider_id().is_some() => return Ok(Next::OnChange),
             true => None,
             false if cluster.spec.is_attached() => None,
-            false => match self.join(machine, cluster) {
+            false => match self.planes.session(&plane_key(&machine.spec.cluster_id)) {
                 None => return Ok(Next::After(RECHECK)),
-                join => join,
+                // It would be paid for, and never join.
+                Some(session) if machine.provider_id().is_none() && remote::is_cut_off(provider, &session) => {
+                    let status = machine.status.clone().unwrap_or_default();
+                    return self.record(machine, status, remote::cut_off(provider)).await.map(|()| Next::OnChange);
+                }
+                Some(session) => Some(Self::join(machine, cluster, provider, session)),
             },
         };
         let (mut status, launched) =

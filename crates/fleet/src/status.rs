@@ -11,6 +11,7 @@ use slipway_api::cluster::{
     NODES_AVAILABLE, NODES_READY, PODS_PLACEABLE, Phase, STARTING, STORAGE_INSTALLED, STORAGE_READY, UP_TO_DATE,
 };
 use slipway_api::condition::{self, Finding, READY};
+use slipway_api::kamaji::AddonsStatus;
 use slipway_api::names::{DEFAULT_VERSION, annotation};
 use slipway_api::{Cluster, TenantControlPlane};
 use slipway_control_plane::ADDONS_READY;
@@ -25,6 +26,8 @@ pub struct Seen {
     pub scope: Option<Arc<Scope>>,
     /// Whether an attached cluster answers, once that is known.
     pub contact: Option<Finding>,
+    /// Why some of its machines cannot reach its control plane.
+    pub cut_off: Option<Finding>,
     pub failure: Option<Finding>,
 }
 
@@ -36,7 +39,8 @@ pub fn of_living(cluster: &Cluster, management: &Management, seen: &Seen) -> Clu
         let url = |address: &Option<String>| address.as_ref().map(|address| format!("https://{address}"));
         (status.endpoint, status.site_endpoint) = (url(&plane.control_plane_endpoint), url(&plane.site_endpoint));
         status.version.clone_from(&plane.kubernetes_resources.version.version);
-        let addons = [("coreDNS", &plane.addons.core_dns), ("kubeProxy", &plane.addons.kube_proxy)];
+        let AddonsStatus { core_dns, kube_proxy, flannel } = &plane.addons;
+        let addons = [("coreDNS", core_dns), ("kubeProxy", kube_proxy), ("flannel", flannel)];
         status.addons =
             addons.into_iter().filter(|(_, addon)| addon.enabled).map(|(name, _)| name.to_owned()).collect();
     }
@@ -90,7 +94,7 @@ pub fn of_living(cluster: &Cluster, management: &Management, seen: &Seen) -> Clu
         (CLOUD_CONTROLLER_READY, reported(CLOUD_CONTROLLER_READY)),
         (ADDONS_READY, of_plane(ADDONS_READY)),
         (STORAGE_READY, reported(STORAGE_READY)),
-        (NETWORK_READY, reported(NETWORK_READY)),
+        (NETWORK_READY, seen.cut_off.clone().or_else(|| reported(NETWORK_READY))),
         (NODES_AVAILABLE, Some(nodes_available(cluster, management))),
         (NODES_READY, reported(NODES_READY)),
         (PODS_PLACEABLE, reported(PODS_PLACEABLE)),

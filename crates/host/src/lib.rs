@@ -15,6 +15,7 @@ mod network;
 mod process;
 pub mod ranges;
 mod rootfs;
+pub mod site;
 mod supervisor;
 mod systemd;
 mod way_out;

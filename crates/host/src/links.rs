@@ -42,6 +42,20 @@ impl Links {
         Ok(link.with_context(|| format!("there is no link {name}"))?.header.index)
     }
 
+    /// `None` too when there is no such link.
+    pub async fn alias(&self, name: &str) -> Option<String> {
+        let link = self.handle.link().get().match_name(name.to_owned()).execute().try_next().await.ok()??;
+        link.attributes.into_iter().find_map(|attribute| match attribute {
+            LinkAttribute::IfAlias(alias) => Some(alias),
+            _ => None,
+        })
+    }
+
+    pub async fn set_alias(&self, name: &str, alias: String) -> Result<()> {
+        let link = LinkUnspec::new_with_name(name).append_extra_attribute(LinkAttribute::IfAlias(alias));
+        Ok(self.handle.link().set(link.build()).execute().await?)
+    }
+
     /// The name of each link, by its index.
     pub async fn names(&self) -> Result<BTreeMap<u32, String>> {
         let links: Vec<_> = self.handle.link().get().execute().try_collect().await?;

@@ -18,7 +18,7 @@ use tokio::net::{TcpSocket, TcpStream, UdpSocket};
 use crate::links::{Links, hardware_address, tolerate};
 use crate::{NetNamespace, files, ranges};
 
-const BRIDGE: &str = "nodes";
+pub(crate) const BRIDGE: &str = "nodes";
 const NODE_LINK: &str = "eth0";
 const SUBNET_FILE: &str = "subnet.json";
 

@@ -38,8 +38,8 @@ impl Tenant {
 
     pub fn nodes(&self) -> Cache<Node> {
         let trim = |node: &mut Node| {
-            node.annotations_mut()
-                .retain(|key, _| key.starts_with("karpenter.sh/") || key == annotation::PROVIDED_NODE_IP);
+            let prefixes = ["karpenter.sh/", annotation::FLANNEL, annotation::PROVIDED_NODE_IP];
+            node.annotations_mut().retain(|key, _| prefixes.iter().any(|prefix| key.starts_with(prefix)));
             node.status.iter_mut().for_each(|status| status.images = None);
         };
         self.shared(String::new(), (), Selection { trim, ..Selection::default() })

@@ -44,11 +44,16 @@ impl Image {
     }
 
     /// Adds a program as `/bin/<name>`, with the libraries that it needs.
-    pub fn program(mut self, name: &str, source: PathBuf) -> Result<Self> {
+    pub fn program(self, name: &str, source: PathBuf) -> Result<Self> {
+        self.program_at(Path::new("bin").join(name), source)
+    }
+
+    /// `path` has no leading slash.
+    pub fn program_at(mut self, path: PathBuf, source: PathBuf) -> Result<Self> {
         for library in system::libraries_of(&source)? {
             self.entries.insert(library.strip_prefix("/")?.to_owned(), Entry::Copy(library));
         }
-        self.entries.insert(Path::new("bin").join(name), Entry::Copy(source));
+        self.entries.insert(path, Entry::Copy(source));
         Ok(self)
     }
 

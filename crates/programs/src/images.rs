@@ -8,6 +8,8 @@ use crate::{Image, Programs, Release, system};
 
 pub const BUSYBOX_IMAGE: &str = "slipway.invalid/busybox:1";
 pub const COREDNS_IMAGE: &str = "slipway.invalid/coredns:1.8.4";
+/// The published one. Local nodes never run it.
+pub const FLANNEL_IMAGE: &str = "flannel/flannel:v0.28.4";
 pub const PAUSE_IMAGE: &str = "slipway.invalid/pause:1";
 
 /// Ends on a signal, and meanwhile reaps the orphans of pods that share their process namespace.

@@ -49,6 +49,17 @@ pub trait Provider: Send + Sync {
         false
     }
 
+    /// Whether its machines are in their control plane's own network. All others need a site address.
+    fn is_on_host(&self) -> bool {
+        false
+    }
+
+    /// Whether the pods of its machines reach each other with no overlay. Unlike [`Self::routes`], the answer does not
+    /// change during an outage.
+    fn has_routes(&self, _spec: &ProviderSpec) -> bool {
+        self.routes().is_some()
+    }
+
     /// Whether its machines can become nodes of a cluster that Slipway does not host.
     fn serves_attached(&self) -> bool {
         false

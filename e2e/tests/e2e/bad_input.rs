@@ -29,6 +29,9 @@ fn a_start_that_cannot_work_says_why() {
     refused(&slipway, "create Team_A", 2, &["contains 'T'", "lower-case"]);
     refused(&slipway, "create team --version 1.12", 2, &["\"1.12\"", "v1.34.3 or v1.33.4"]);
     refused(&slipway, "create team --limits memory=4GB", 2, &["memory", "\"4GB\"", "4Gi"]);
+    refused(&slipway, "up --offline --site-address 192.0.2.1:7443", 2, &["--site-address", "with no port"]);
+    refused(&slipway, "up --offline --site-address 127.0.0.1", 2, &["--site-address", "other machines can reach"]);
+    refused(&slipway, "up --offline --site-address 192.0.2.1", 2, &["192.0.2.1 is not an address of this host"]);
     refused(&slipway, "fetch --kubernetes 2", 2, &["v1.34.3"]);
     refused(&slipway, "list --kubeconfig /etc/passwd", 2, &["/etc/passwd is not a kubeconfig"]);
     refused(&slipway, "list --kubeconfig /dev/null", 2, &["/dev/null: the kubeconfig cannot be used", "context"]);

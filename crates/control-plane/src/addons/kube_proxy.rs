@@ -59,7 +59,12 @@ impl Addon for KubeProxy {
             NAME,
             json!({"config.conf": yaml(&config)?, "kubeconfig.conf": yaml(&kubeconfig)?}),
         ));
-        objects.push(daemon_set(&kube_proxy_image(Release::find(session.version)?)));
+        let mut set = daemon_set(&kube_proxy_image(Release::find(session.version)?));
+        if session.has_site() {
+            // It reads its kubeconfig once, so another address must start it again.
+            set["spec"]["template"]["metadata"]["annotations"] = json!({"slipway.dev/server": session.site_server()});
+        }
+        objects.push(set);
         Ok(objects)
     }
 }

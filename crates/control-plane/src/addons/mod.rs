@@ -2,6 +2,7 @@
 
 mod core_dns;
 mod corefile;
+mod flannel;
 mod kube_proxy;
 
 use anyhow::{Context, Result};
@@ -55,7 +56,7 @@ trait Addon: Sync {
     }
 }
 
-const ALL: [&dyn Addon; 2] = [&kube_proxy::KubeProxy, &core_dns::CoreDns];
+const ALL: [&dyn Addon; 3] = [&kube_proxy::KubeProxy, &flannel::Flannel, &core_dns::CoreDns];
 
 /// Marks the wanted add-ons as enabled. Once that is stored, switching one off removes even a half-made one.
 pub fn announce(spec: &Addons, status: &mut AddonsStatus) {

@@ -3,12 +3,13 @@
 pub(crate) mod jail;
 mod processes;
 
+use std::net::{Ipv4Addr, SocketAddrV4};
 use std::sync::Arc;
 
 use anyhow::Result;
 use async_trait::async_trait;
 use slipway_api::kamaji::NetworkProfile;
-use slipway_host::Endpoint;
+use slipway_host::{Endpoint, Network};
 use slipway_programs::Release;
 
 pub use processes::Processes;
@@ -26,6 +27,12 @@ pub trait Hosting: Send + Sync {
 
     /// Makes room for a control plane, and says where its API server will listen.
     async fn place(&self, id: &str, network: &NetworkProfile) -> Result<Endpoint>;
+
+    /// Where nodes elsewhere reach control planes, if they can.
+    fn site_address(&self) -> Option<Ipv4Addr>;
+
+    /// Makes `site` lead to the API server in a control plane's own network too. Gives that network, if it has one.
+    async fn answer_for(&self, id: &str, site: SocketAddrV4, api_server: &Endpoint) -> Result<Option<Network>>;
 
     /// Sees to it that these components run as described. It does not wait for them.
     async fn run(&self, description: &Description, components: &[Component], disturbed: Disturbed) -> Result<()>;

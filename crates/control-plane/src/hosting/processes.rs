@@ -4,7 +4,7 @@
 //! loopback.
 
 use std::collections::HashMap;
-use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4, TcpListener};
 use std::os::unix::fs::{MetadataExt, symlink};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -34,16 +34,18 @@ pub struct Processes {
     host: Arc<Host>,
     programs: Programs,
     socket_dir: PathBuf,
+    site_address: Option<Ipv4Addr>,
     placed: Mutex<HashMap<String, Endpoint>>,
     downloads: tokio::sync::Mutex<HashMap<&'static str, JoinHandle<Result<()>>>>,
 }
 
 impl Processes {
-    pub fn new(host: Arc<Host>, programs: Programs, datastore: &Datastore) -> Self {
+    pub fn new(host: Arc<Host>, programs: Programs, datastore: &Datastore, site_address: Option<Ipv4Addr>) -> Self {
         Self {
             host,
             programs,
             socket_dir: datastore.socket_dir(),
+            site_address,
             placed: Mutex::default(),
             downloads: Default::default(),
         }
@@ -97,7 +99,7 @@ impl Processes {
             files::unless_absent(std::fs::remove_file(&link))?;
             symlink(target, &link)?;
         }
-        for (name, text) in &description.pki.0 {
+        for (name, text) in description.files() {
             let path = dir.join(name);
             let readable = path.metadata().is_ok_and(|meta| user.is_none_or(|user| meta.gid() == user));
             if !readable || std::fs::read(&path)? != text.as_bytes() {
@@ -137,12 +139,25 @@ impl Hosting for Processes {
         let endpoint = if self.host.isolation().is_ok() {
             let own =
                 Network::ensure(&self.host.network_dir(id), &[network.pod_range(), network.service_range()]).await?;
+            if self.site_address.is_none() {
+                own.leave_overlay().await?;
+            }
             own.endpoint(SocketAddr::new(own.router().into(), network.port))
         } else {
             Endpoint::on_host((Ipv4Addr::LOCALHOST, self.private_port(id)?).into())
         };
         self.placed.lock().insert(id.to_owned(), endpoint.clone());
         Ok(endpoint)
+    }
+
+    fn site_address(&self) -> Option<Ipv4Addr> {
+        self.site_address
+    }
+
+    async fn answer_for(&self, id: &str, site: SocketAddrV4, api_server: &Endpoint) -> Result<Option<Network>> {
+        let Some(network) = Network::open(&self.host.network_dir(id))? else { return Ok(None) };
+        network.answer_for(&self.programs.path("nft", Release::newest())?, site, api_server.address).await?;
+        Ok(Some(network))
     }
 
     async fn run(&self, description: &Description, components: &[Component], disturbed: Disturbed) -> Result<()> {

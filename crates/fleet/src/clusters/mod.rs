@@ -28,8 +28,8 @@ use slipway_provider::{Management, Scope};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::attached::Link;
-use crate::plane_key;
 use crate::status::{self, Seen};
+use crate::{plane_key, remote};
 
 pub struct Clusters {
     management: Arc<Management>,
@@ -119,6 +119,7 @@ impl Clusters {
             self.stop_controllers(&Key::of(&*cluster)).await;
             return Ok(());
         };
+        seen.cut_off = remote::outage(&self.management, id, &session);
         let ranges = [session.network.pod_range(), session.network.service_range()];
         seen.scope = Some(self.ensure_controllers(cluster, &session.tenant, Some(ranges)));
         self.ensure_kubeconfig(cluster, id, &session).await
@@ -126,16 +127,20 @@ impl Clusters {
 
     /// `None` while the Cluster asks for a version that there is not.
     async fn ensure_plane(&self, cluster: &Cluster, id: &str) -> Result<Option<TenantControlPlane>> {
-        let wanted = &cluster.spec;
+        let (wanted, plane) = (&cluster.spec, self.planes.objects.get(&plane_key(id)));
+        let has_overlay = plane.as_ref().is_some_and(|plane| plane.spec.addons.flannel.is_some());
+        let needs_overlay = wanted.addons.pod_network && remote::needs_overlay(&self.management, id, has_overlay);
         let addons = Addons {
             core_dns: wanted.addons.core_dns.then_some(Empty {}),
             kube_proxy: wanted.addons.kube_proxy.then_some(Empty {}),
+            flannel: needs_overlay.then_some(Empty {}),
         };
         let followed = [
             (annotation::GATEWAY_PORT, cluster.annotations().get(annotation::GATEWAY_PORT).cloned()),
             (annotation::DELETION_POLICY, Some(format!("{:?}", wanted.deletion_policy))),
+            (annotation::OWN_POD_NETWORK, (!wanted.addons.pod_network).then(|| true.to_string())),
         ];
-        if let Some(plane) = self.planes.objects.get(&plane_key(id)) {
+        if let Some(plane) = plane {
             ensure!(is_plane_of(&plane, cluster), "status.id {id} belongs to another Cluster");
             if plane.spec.addons == addons
                 && followed.iter().all(|(key, value)| plane.annotations().get(*key) == value.as_ref())
@@ -144,7 +149,7 @@ impl Clusters {
             }
             let patch = json!({
                 "metadata": {"annotations": BTreeMap::from(followed)},
-                "spec": {"addons": {"coreDNS": addons.core_dns, "kubeProxy": addons.kube_proxy}},
+                "spec": {"addons": {"coreDNS": addons.core_dns, "kubeProxy": addons.kube_proxy, "flannel": addons.flannel}},
             });
             return self.planes.objects.patch(&plane, patch).await.map(Some);
         }

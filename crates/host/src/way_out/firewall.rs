@@ -1,6 +1,7 @@
 //! Slipway's own firewall tables: one on the host, and one in each cluster's network.
 
 use std::io::{Seek, Write};
+use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
@@ -17,7 +18,11 @@ use crate::NetNamespace;
 
 const CALL_LIMIT: Duration = Duration::from_secs(60);
 /// Where clouds serve a machine's credentials: most of them, Azure's agent, and Alibaba.
-const METADATA: [&str; 3] = ["169.254.0.0/16", "168.63.129.16", "100.100.100.200"];
+pub(crate) const METADATA: [Ipv4Net; 3] = [
+    Ipv4Net::new_assert(Ipv4Addr::new(169, 254, 0, 0), 16),
+    Ipv4Net::new_assert(Ipv4Addr::new(168, 63, 129, 16), 32),
+    Ipv4Net::new_assert(Ipv4Addr::new(100, 100, 100, 200), 32),
+];
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Firewall {
@@ -53,7 +58,7 @@ impl Firewall {
 
     /// Inside a cluster's network. Clusters share their ranges, so the host must see only each link's own address.
     pub(super) async fn guard_cluster(&self, network: &NetNamespace, uplink: &str, private: &[Ipv4Net]) -> Result<()> {
-        let ranges = private.iter().map(Ipv4Net::to_string).chain(METADATA.map(str::to_owned));
+        let ranges = private.iter().chain(&METADATA);
         let refusals: String = ranges.map(|range| format!("oifname {uplink} ip daddr {range} reject; ")).collect();
         let rules = format!(
             "chain forward {{ type filter hook forward priority 0; {refusals} oifname {uplink} ct state invalid drop; }}
@@ -93,7 +98,7 @@ fn deletion(table: &str) -> String {
     format!("add table inet {table}\ndelete table inet {table}\n")
 }
 
-fn replacement(table: &str, chains: &str) -> String {
+pub(crate) fn replacement(table: &str, chains: &str) -> String {
     format!("{}table inet {table} {{\n{chains}\n}}\n", deletion(table))
 }
 
@@ -105,7 +110,7 @@ fn checksum(indexes: &[u32]) -> u32 {
     indexes.iter().fold(0, |sum, index| sum.wrapping_mul(65_599).wrapping_add(*index))
 }
 
-pub(super) async fn run(
+pub(crate) async fn run(
     program: &Path,
     arguments: &[&str],
     input: &str,

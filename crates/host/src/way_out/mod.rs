@@ -4,7 +4,7 @@
 //! a crash.
 
 mod exceptions;
-mod firewall;
+pub(crate) mod firewall;
 mod forwarding;
 
 use std::collections::{BTreeMap, BTreeSet};

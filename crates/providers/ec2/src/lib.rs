@@ -135,6 +135,10 @@ impl Provider for Ec2 {
         &self.node_classes
     }
 
+    fn has_routes(&self, spec: &ProviderSpec) -> bool {
+        spec.ec2.as_ref().is_none_or(|settings| !settings.route_tables.is_empty())
+    }
+
     fn serves_attached(&self) -> bool {
         true
     }

@@ -45,7 +45,9 @@ impl PodRoutes {
 pub async fn connect(ec2: &Ec2, cluster_id: &str, range: Ipv4Net) -> Result<Finding> {
     ec2.routes.ranges.lock().insert(cluster_id.to_owned(), range);
     let (records, link) = (ec2.records().await?, ec2.account.link()?);
-    Ok(match records.tenancy(cluster_id)?.map(|_| check(records, &link, cluster_id, range)) {
+    // Without route tables, the cluster gets an overlay.
+    let routed = records.tenancy(cluster_id)?.filter(|_| !link.settings.route_tables.is_empty());
+    Ok(match routed.map(|_| check(records, &link, cluster_id, range)) {
         Some(Err(error)) => {
             Finding::no("NoPodRoutes", format!("pods on EC2 cannot reach those of other nodes: {error}"))
         }

@@ -106,6 +106,10 @@ impl Provider for Local {
         std::slice::from_ref(&self.node_class)
     }
 
+    fn is_on_host(&self) -> bool {
+        true
+    }
+
     fn default_spec(&self) -> ProviderSpec {
         let mut pool = NodePoolSpec::default();
         let (group, kind) = (self.node_class.spec.group.clone(), self.node_class.spec.names.kind.clone());

@@ -1,6 +1,6 @@
 //! The sizes of local nodes. Their prices are notional: they make the autoscaler prefer few nodes that fit closely.
 
-use slipway_api::names::label;
+use slipway_api::names::{HOST_ZONE, label};
 use slipway_api::provider::LocalNodeClassSpec;
 use slipway_api::quantity::{CPU, EPHEMERAL_STORAGE, MEMORY, PODS, Resources};
 use slipway_host::Capacity;
@@ -35,8 +35,8 @@ pub fn offerings(host: Capacity, class: &LocalNodeClassSpec) -> Vec<Offering> {
 fn offering(cpus: i64, gibibytes: i64, host: Capacity, class: &LocalNodeClassSpec) -> Offering {
     let labels = [
         (label::INSTANCE_TYPE, format!("c{cpus}-m{gibibytes}")),
-        (label::REGION, crate::NAME.to_owned()),
-        (label::ZONE, crate::NAME.to_owned()),
+        (label::REGION, HOST_ZONE.to_owned()),
+        (label::ZONE, HOST_ZONE.to_owned()),
         (label::CAPACITY_TYPE, "on-demand".to_owned()),
         (label::OS, "linux".to_owned()),
         (label::ARCH, if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" }.to_owned()),

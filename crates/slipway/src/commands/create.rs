@@ -4,9 +4,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
-use kube::Resource;
 use kube::api::PostParams;
 use kube::core::Request;
+use kube::{Resource, ResourceExt};
 use serde_json::json;
 use slipway_api::Cluster;
 use slipway_api::cluster::{NODES_AVAILABLE, Phase, STARTING};
@@ -126,13 +126,15 @@ async fn create(connection: &Connection, options: &Options, access: Option<&Acce
         "spec": {"version": version, "limits": limits, "ttl": options.ttl, "deletionPolicy": options.deletion_policy},
     });
     if let Some(id) = &options.recover {
-        let had = Retained::get(connection, &namespace, id).await?.plane.spec;
+        let plane = Retained::get(connection, &namespace, id).await?.plane;
+        let (has_own_network, had) = (plane.annotations().contains_key(annotation::OWN_POD_NETWORK), plane.spec);
         manifest["metadata"]["annotations"] = json!({annotation::RECOVER: id});
         let spec = &mut manifest["spec"];
         spec["version"] = json!(had.kubernetes.version);
         spec["network"] = json!({"pods": had.network_profile.pod_cidrs, "services": had.network_profile.service_cidrs});
         spec["addons"] =
             json!({"coreDNS": had.addons.core_dns.is_some(), "kubeProxy": had.addons.kube_proxy.is_some()});
+        spec["addons"]["podNetwork"] = json!(!has_own_network);
         spec["deletionPolicy"] = json!(options.deletion_policy.as_deref().unwrap_or("Retain"));
     }
     manifest["spec"]["kubeconfigSecretRef"] = json!(access.map(|_| attach::new_reference(&name)));

@@ -1,5 +1,6 @@
 mod server;
 
+use std::net::Ipv4Addr;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -8,7 +9,7 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use rustix::process::{Resource, Rlimit};
 use slipway_control_plane::Datastore;
-use slipway_host::{Host, PidLock, Process, files};
+use slipway_host::{Host, PidLock, Process, files, site};
 use slipway_programs::Programs;
 
 use self::server::Server;
@@ -35,6 +36,9 @@ pub struct Options {
     /// The loopback port of the management API [default: a free one; remembered]
     #[arg(long, value_name = "PORT", value_parser = clap::value_parser!(u16).range(1024..))]
     api_port: Option<u16>,
+    /// An address of this host, at which machines elsewhere reach their clusters [default: none can]
+    #[arg(long, value_name = "IP", value_parser = site_address)]
+    site_address: Option<Ipv4Addr>,
     /// The etcd to run [default: 3.5 or newer on PATH, else the pinned one; remembered]
     #[arg(long, value_name = "FILE")]
     etcd: Option<PathBuf>,
@@ -45,6 +49,11 @@ pub async fn run(places: &Places, options: Options) -> Result<()> {
         places.kubeconfig.is_none(),
         BadInput("`up` runs its own management API, so it takes no --kubeconfig".to_owned())
     );
+    if let Some(address) = options.site_address {
+        let advice = "give one that it has, and that the machines can reach";
+        let complaint = format!("--site-address {address} is not an address of this host; {advice}");
+        ensure!(site::is_own_address(address).await?, BadInput(complaint));
+    }
     let interrupted = signals::interruption()?;
     if options.detach && !options.is_child {
         return detach::start_child(interrupted).await;
@@ -92,6 +101,13 @@ pub async fn run(places: &Places, options: Options) -> Result<()> {
             stopped
         }
     }
+}
+
+fn site_address(text: &str) -> Result<Ipv4Addr> {
+    let address: Ipv4Addr = text.parse().ok().context("give an IPv4 address, with no port")?;
+    let is_special = address.is_loopback() || address.is_unspecified() || address.is_link_local();
+    ensure!(!is_special, "give an address that other machines can reach");
+    Ok(address)
 }
 
 fn prepare_process(options: &Options) -> Result<()> {

@@ -82,7 +82,7 @@ impl Server<'_> {
         let local = Arc::new(Local::new(host.clone(), programs.clone(), installation.balancer_range)?);
         let start = async {
             let datastore = Datastore::start(host, &installation.etcd_program(programs)?).await?;
-            let hosting = Processes::new(host.clone(), programs.clone(), &datastore);
+            let hosting = Processes::new(host.clone(), programs.clone(), &datastore, self.options.site_address);
             let plane = start_management_plane(&hosting, &datastore, installation.api_port).await?;
             // Only now, so that a port that turns out to be taken is not remembered.
             installation.save(&places.state_dir)?;
