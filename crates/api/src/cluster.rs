@@ -202,7 +202,8 @@ impl ClusterSpec {
 #[schemars(extend("x-kubernetes-validations" = Network::rules()))]
 #[serde(default)]
 pub struct Network {
-    /// The range of pod addresses. Each node takes a /24 of it.
+    /// The range of pod addresses. Each node takes a /24 of it. Where a Provider hands them out, Slipway fills it in.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(schema_with = "crate::schema::ipv4_ranges")]
     pub pods: Vec<Ipv4Net>,
     /// The range of Service addresses.
@@ -212,13 +213,12 @@ pub struct Network {
 
 impl Network {
     fn rules() -> Vec<ValidationRule> {
-        let apart = "!isCIDR(self.pods[0]) || !isCIDR(self.services[0]) || \
+        let apart = "!has(self.pods) || !isCIDR(self.pods[0]) || !isCIDR(self.services[0]) || \
                      !(cidr(self.pods[0]).containsCIDR(self.services[0]) || cidr(self.services[0]).containsCIDR(self.pods[0]))";
-        [
-            rule(apart, "pods and services must not overlap"),
-            rule("self == oldSelf", "cannot be changed; create a new cluster"),
-        ]
-        .concat()
+        let same =
+            "self.services == oldSelf.services && (!has(oldSelf.pods) || has(self.pods) && self.pods == oldSelf.pods)";
+        [rule(apart, "pods and services must not overlap"), rule(same, "cannot be changed; create a new cluster")]
+            .concat()
     }
 }
 

@@ -26,7 +26,7 @@ pub use karpenter::{NodeClaim, NodePool, Provisioner};
 pub use machine::Machine;
 pub use provider::{LocalNodeClass, Provider};
 
-/// The kinds that live in the management API. A Cluster that names no ranges gets those of `network`.
+/// The kinds that live in the management API. A Cluster that names no ranges gets those of `network`, if it has any.
 pub fn management_crds(network: &cluster::Network) -> Vec<CustomResourceDefinition> {
     let (mut cluster, mut control_plane) = (Cluster::crd(), TenantControlPlane::crd());
     let advice = "metadata.name must have up to 63 lower-case letters, digits and inner dashes";
@@ -34,7 +34,9 @@ pub fn management_crds(network: &cluster::Network) -> Vec<CustomResourceDefiniti
     schema::restrict_names(&mut control_plane, "a-z", &format!("{advice}, and start with a letter"));
     schema::default_spec(&mut cluster);
     schema::set_default(&mut cluster, &["spec", "network"], json!(network));
-    schema::set_default(&mut cluster, &["spec", "network", "pods"], json!(network.pods));
+    if !network.pods.is_empty() {
+        schema::set_default(&mut cluster, &["spec", "network", "pods"], json!(network.pods));
+    }
     schema::set_default(&mut cluster, &["spec", "network", "services"], json!(network.services));
     vec![cluster, Machine::crd(), Provider::crd(), control_plane]
 }

@@ -47,6 +47,10 @@ impl Fleet {
         Self { management, planes: Arc::new(planes), cluster_queue, machine_queue }
     }
 
+    pub fn management(&self) -> &Management {
+        &self.management
+    }
+
     /// Waits until every Cluster's status has been brought up to date once.
     pub async fn first_round(&self) {
         self.cluster_queue.first_round().await;

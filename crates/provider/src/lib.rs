@@ -60,6 +60,11 @@ pub trait Provider: Send + Sync {
         self.routes().is_some()
     }
 
+    /// Where all clusters share its routes: the ranges of which each gets a part for its pods.
+    fn pod_ranges(&self, _spec: &ProviderSpec) -> Vec<Ipv4Net> {
+        Vec::new()
+    }
+
     /// Whether its machines can become nodes of a cluster that Slipway does not host.
     fn serves_attached(&self) -> bool {
         false

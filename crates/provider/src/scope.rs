@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
+use ipnet::Ipv4Net;
 use k8s_openapi::api::core::v1::Node;
 use kube::{Client, ResourceExt};
 use parking_lot::Mutex;
@@ -65,6 +66,14 @@ impl Management {
 
     pub fn is_simulated(&self, machine: &Machine) -> bool {
         self.provider(&machine.spec.provider).is_ok_and(Provider::is_simulated)
+    }
+
+    /// The ranges from which providers hand out pod ranges: to this cluster, or to any.
+    pub fn pod_ranges(&self, cluster: Option<&Cluster>) -> Vec<Ipv4Net> {
+        let usable = self.providers.iter().filter(|one| cluster.is_none_or(|cluster| cluster.spec.may_use(one.name())));
+        let ranges =
+            usable.filter_map(|one| Some(one.pod_ranges(&self.provider_objects.get(&Key::global(one.name()))?.spec)));
+        ranges.flatten().collect()
     }
 
     /// The offering that a Machine asks for, if its provider has it.

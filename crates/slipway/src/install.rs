@@ -1,5 +1,6 @@
 //! What the management API must have before any controller runs.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -12,6 +13,8 @@ use serde_json::{Value, json};
 use slipway_api::cluster::Network;
 use slipway_api::names::{MANAGER, SYSTEM_NAMESPACE};
 use slipway_host::ranges;
+use slipway_provider::Management;
+use tokio::sync::Notify;
 
 const ADMISSION: &str = "admissionregistration.k8s.io";
 const POLICY: &str = "deletion-policy.slipway.dev";
@@ -33,15 +36,21 @@ pub async fn everything(client: &Client) -> Result<Network> {
     kinds(client, &network).await.map(|()| network)
 }
 
-/// Keeps the ranges of new clusters clear of networks that the host joins later. Runs until it is dropped.
-pub async fn follow_host(client: &Client, mut installed: Network) {
+/// Keeps the ranges of new clusters clear of networks that the host joins later. While a Provider hands out pod
+/// ranges, there is no default for those. Runs until it is dropped.
+pub async fn follow_host(management: &Management, mut installed: Network) {
+    let changed = Arc::new(Notify::new());
+    let signal = changed.clone();
+    let _subscription = management.provider_objects.observe(move |_| signal.notify_one());
     loop {
-        if let Some(network) = default_network().await.ok().filter(|network| *network != installed)
-            && kinds(client, &network).await.is_ok()
+        let is_handed_out = !management.pod_ranges(None).is_empty();
+        let adapt = |usual: Network| if is_handed_out { Network { pods: Vec::new(), ..usual } } else { usual };
+        if let Some(network) = default_network().await.ok().map(adapt).filter(|network| *network != installed)
+            && kinds(&management.client, &network).await.is_ok()
         {
             installed = network;
         }
-        tokio::time::sleep(RECHECK).await;
+        let _ = tokio::time::timeout(RECHECK, changed.notified()).await;
     }
 }
 

@@ -1,6 +1,7 @@
 //! The Cluster controller.
 
 mod attachment;
+mod pod_range;
 mod removal;
 
 use std::collections::{BTreeMap, HashMap};
@@ -38,6 +39,7 @@ pub struct Clusters {
     pub kubeconfigs: Cache<Secret>,
     running: Mutex<HashMap<Key, Running>>,
     links: Mutex<HashMap<Key, Link>>,
+    giving_ranges: tokio::sync::Mutex<()>,
 }
 
 /// The autoscaler and cloud controller of one cluster.
@@ -73,7 +75,15 @@ impl Clusters {
     pub fn new(management: Arc<Management>, planes: Arc<ControlPlanes>, queue: Queue) -> Self {
         let kubeconfigs =
             Cache::start(&management.client, (), Selection { labels: label::CLUSTER_ID, ..Selection::default() });
-        Self { management, planes, queue, kubeconfigs, running: Mutex::default(), links: Mutex::default() }
+        Self {
+            management,
+            planes,
+            queue,
+            kubeconfigs,
+            running: Mutex::default(),
+            links: Mutex::default(),
+            giving_ranges: Default::default(),
+        }
     }
 
     async fn serve(&self, cluster: &Cluster) -> Result<Next> {
@@ -111,6 +121,9 @@ impl Clusters {
         *cluster = self.identify(cluster).await?;
         if let Some(reference) = cluster.spec.kubeconfig_secret_ref.clone() {
             return self.attach(cluster, &reference, seen).await;
+        }
+        if cluster.spec.network.pods.is_empty() {
+            *cluster = self.give_pod_range(cluster).await?;
         }
         let id = cluster.id().unwrap_or_default();
         seen.plane = self.ensure_plane(cluster, id).await?;

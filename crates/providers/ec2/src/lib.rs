@@ -139,6 +139,11 @@ impl Provider for Ec2 {
         spec.ec2.as_ref().is_none_or(|settings| !settings.route_tables.is_empty())
     }
 
+    fn pod_ranges(&self, spec: &ProviderSpec) -> Vec<Ipv4Net> {
+        let routed = spec.ec2.as_ref().filter(|settings| !settings.route_tables.is_empty());
+        routed.map(|settings| settings.allow.pod_ranges.clone()).unwrap_or_default()
+    }
+
     fn serves_attached(&self) -> bool {
         true
     }

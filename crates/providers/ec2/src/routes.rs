@@ -62,7 +62,9 @@ fn check(records: &Records, link: &Link, cluster_id: &str, range: Ipv4Net) -> Re
     let others =
         records.tenancies()?.into_iter().filter(|(id, _)| id != cluster_id).filter_map(|(_, one)| one.pod_range);
     if let Some(taken) = others.into_iter().find(|taken| taken.contains(&range) || range.contains(taken)) {
-        bail!("another cluster has the pod range {taken}; create this one again with another in spec.network.pods");
+        bail!(
+            "another cluster has the pod range {taken}; create this one again without spec.network.pods, to get a free one"
+        );
     }
     Ok(())
 }

@@ -1,3 +1,5 @@
+use std::collections::BTreeSet;
+
 use slipway_e2e::boot::Machine;
 use slipway_e2e::ec2::{DISCOVERY, PROFILE, QUEUE, ROLE, class_and_pool};
 use slipway_e2e::host_or_skip;
@@ -155,4 +157,40 @@ fn each_generation_launches_is_replaced_for_a_new_image_and_is_drained_when_inte
     let catalog = slipway.run("catalog");
     assert!(catalog.lines().any(|line| line.starts_with("m5.large,0.096")), "{catalog}");
     assert!(slipway.json("plan --cluster team")["currentCostPerHour"].as_f64().unwrap() > 0.1);
+}
+
+#[test]
+fn clusters_that_share_route_tables_get_pod_ranges_of_their_own() {
+    let mut slipway = host_or_skip!();
+    slipway.up();
+    let (_account, management) = (Account::open(&slipway), slipway.management());
+    let allow =
+        |range: &str| management.patch("provider ec2", json!({"spec": {"ec2": {"allow": {"podRanges": [range]}}}}));
+    allow("10.240.0.0/21");
+    // With a version that there is not, no control plane is started.
+    let new = |name: &str, providers: &str| cluster(name, json!({"version": "v1.1.1", "providers": [providers]}));
+    let tried = || {
+        management.attempt("create --dry-run=server -o json -f -", &[], new("a", "ec2").to_string().as_bytes()).unwrap()
+    };
+    until("pods have no default", tried, |made| !made.contains("\"pods\""));
+    let range_of = |name: &str| {
+        let look = || management.get(&format!("cluster {name}"))["spec"]["network"]["pods"][0].clone();
+        text(&until("it has a pod range", look, Value::is_string)).to_owned()
+    };
+
+    management.apply(&list([new("a", "ec2"), new("b", "ec2"), new("at-home", "local")]));
+    let (a, b) = (range_of("a"), range_of("b"));
+    assert_eq!(BTreeSet::from([a.as_str(), b.as_str()]), ["10.240.0.0/22", "10.240.4.0/22"].into());
+    assert_eq!(range_of("at-home"), "10.244.0.0/16");
+    for pods in [json!(["10.9.0.0/16"]), Value::Null] {
+        let change = json!({"spec": {"network": {"pods": pods}}}).to_string();
+        let refusal = management.attempt("patch cluster a --type=merge -p", &[&change], b"").unwrap_err();
+        assert!(refusal.contains("cannot be changed"), "{refusal}");
+    }
+
+    management.apply(&new("late", "ec2"));
+    let ready = || condition(&management.get("cluster late"), "Ready");
+    until("it says what it lacks", ready, |ready| text(&ready["message"]).contains("allow.podRanges"));
+    slipway.run("delete b");
+    assert_eq!(range_of("late"), b);
 }

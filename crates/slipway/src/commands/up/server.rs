@@ -63,7 +63,7 @@ impl Server<'_> {
         let chores = async {
             tokio::join!(
                 slipway_host::rotate_logs(state_dir.clone()),
-                install::follow_host(&connection.client, network)
+                install::follow_host(fleet.management(), network)
             );
             Ok(())
         };
