@@ -2,6 +2,10 @@
 # What an image's units do at boot. The outcome goes to /booted.
 systemctl restart containerd.service
 outcome='done'
+# In place of a registry to pull from.
+if [ -e /image.tar ]; then
+  ctr --namespace=k8s.io images import /image.tar || outcome='the image cannot be imported'
+fi
 for stage in 'init --local' 'init' 'modules --mode=config' 'modules --mode=final'; do
   # shellcheck disable=SC2086
   PYTHONPATH=/opt/cloud-init/usr/lib/python3/dist-packages /usr/bin/python3 /opt/cloud-init/usr/bin/cloud-init $stage ||

@@ -14,7 +14,7 @@ use slipway_provider_local::{node_mounts, sysctl_covers};
 use crate::installation::print_tail;
 use crate::lan::{self, Lan};
 use crate::tools::{self, Daemon, run, tool};
-use crate::{Slipway, built, system, until};
+use crate::{Slipway, built, flannel, system, until};
 
 const IMAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/boot");
 const LOGS: [&str; 3] = ["boot.log", "root/var/log/containerd.service.log", "root/var/log/kubelet.service.log"];
@@ -74,6 +74,8 @@ impl Machine {
     pub fn boot_on(slipway: &Slipway, lan: &Lan, guest: &Guest) -> Self {
         let machine = Self::unplugged(slipway, guest.uuid, guest.address);
         lan.plug_in(&machine.dir, guest.address);
+        fs::create_dir_all(machine.path("/")).unwrap();
+        flannel::write_image(&machine.path("/image.tar"));
         let drive = "/var/lib/cloud/seed/config_drive/openstack/latest";
         let mut own = vec![
             machine_id(guest.uuid),

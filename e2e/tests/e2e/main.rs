@@ -20,6 +20,7 @@ mod leftovers;
 mod manifests;
 mod node_pools;
 mod nutanix;
+mod overlay;
 mod plan;
 mod rehearsal;
 mod restarts;
