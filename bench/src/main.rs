@@ -4,6 +4,7 @@ mod api;
 mod clusters;
 mod ec2;
 mod measure;
+mod nutanix;
 mod planner;
 mod rehearsal;
 
@@ -14,6 +15,7 @@ fn main() -> ExitCode {
     match Vec::from_iter(arguments.iter().map(String::as_str))[..] {
         ["clusters"] => clusters::run(),
         ["ec2"] => ec2::run(),
+        ["nutanix"] => nutanix::run(),
         ["rehearsal"] => rehearsal::run(),
         ["planner", ref rest @ ..] => planner::run(rest),
         _ => usage(),
@@ -22,7 +24,7 @@ fn main() -> ExitCode {
 
 fn usage() -> ExitCode {
     eprintln!(
-        "slipway-bench clusters | ec2 | rehearsal\nslipway-bench planner [cost | speed | growth | consolidation]"
+        "slipway-bench clusters | ec2 | nutanix | rehearsal\nslipway-bench planner [cost | speed | growth | consolidation]"
     );
     ExitCode::from(2)
 }

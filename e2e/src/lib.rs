@@ -10,6 +10,7 @@ pub mod internet;
 mod kubectl;
 pub mod lan;
 pub mod prism;
+pub mod stand_in;
 pub mod tools;
 
 use std::fmt::Debug;

@@ -8,6 +8,8 @@ mod availability;
 mod aws_calls;
 mod bad_input;
 mod cgroup_v2;
+mod cloud_contract;
+mod cloud_controller;
 mod control_planes;
 mod disruption;
 mod ec2;

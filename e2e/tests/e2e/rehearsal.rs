@@ -10,6 +10,8 @@ use crate::manifests::*;
 
 pub const INSTANCE_TYPE: &str = "node.kubernetes.io/instance-type";
 pub const ZONE: &str = "topology.kubernetes.io/zone";
+pub const REGION: &str = "topology.kubernetes.io/region";
+pub const SHUT_DOWN: &str = "node.cloudprovider.kubernetes.io/shutdown";
 pub const HOSTNAME: &str = "kubernetes.io/hostname";
 pub const CAPACITY_TYPE: &str = "karpenter.sh/capacity-type";
 
@@ -120,6 +122,10 @@ pub fn items(kubectl: &Kubectl, what: &str) -> Vec<Value> {
 
 pub fn distinct(objects: &[Value], pointer: &str) -> BTreeSet<String> {
     objects.iter().map(|object| text(object.pointer(pointer).unwrap_or(&Value::Null)).to_owned()).collect()
+}
+
+pub fn has_taint(node: &Value, key: &str) -> bool {
+    node["spec"]["taints"].as_array().is_some_and(|all| all.iter().any(|one| one["key"] == key))
 }
 
 /// One label of each node, in order of value.

@@ -15,7 +15,7 @@ use crate::manifests::*;
 use crate::rehearsal::*;
 
 /// Starts Slipway with a Cluster named `team`, which has only EC2's nodes and no add-ons.
-fn start_on_ec2(slipway: &mut Slipway) -> (Account, Kubectl) {
+pub fn start_on_ec2(slipway: &mut Slipway) -> (Account, Kubectl) {
     slipway.give_site_address();
     slipway.up();
     let spec = json!({"providers": ["ec2"], "addons": {"coreDNS": false, "kubeProxy": false}});
