@@ -3,6 +3,7 @@
 mod api;
 mod clusters;
 mod ec2;
+mod forwarding;
 mod measure;
 mod nutanix;
 mod planner;
@@ -16,6 +17,8 @@ fn main() -> ExitCode {
         ["clusters"] => clusters::run(),
         ["ec2"] => ec2::run(),
         ["nutanix"] => nutanix::run(),
+        ["forwarding"] => forwarding::run(),
+        ["forwarding", "gateway", address, server] => forwarding::serve_gateway(address, server),
         ["rehearsal"] => rehearsal::run(),
         ["planner", ref rest @ ..] => planner::run(rest),
         _ => usage(),
@@ -24,7 +27,8 @@ fn main() -> ExitCode {
 
 fn usage() -> ExitCode {
     eprintln!(
-        "slipway-bench clusters | ec2 | nutanix | rehearsal\nslipway-bench planner [cost | speed | growth | consolidation]"
+        "slipway-bench clusters | ec2 | forwarding | nutanix | rehearsal\n\
+         slipway-bench planner [cost | speed | growth | consolidation]"
     );
     ExitCode::from(2)
 }

@@ -33,6 +33,7 @@ pub fn tool(name: &str) -> Command {
     let program: PathBuf = match name {
         "helm" => cache().package_dir(&HELM).join("bin/helm"),
         "docker-registry" => cache().cache_dir.join("docker-registry/usr/bin/docker-registry"),
+        "haproxy" => cache().cache_dir.join("haproxy/usr/sbin/haproxy"),
         _ => slipway_programs::system_program(name).unwrap(),
     };
     assert!(program.is_file(), "{name} is missing; run `cargo xtask test`");

@@ -18,10 +18,10 @@ use crate::shell::{Outcome, as_root, cargo, run};
 const USAGE: &str = "\
 cargo xtask demo [ARGS]           build, fetch, and run `slipway up --demo ARGS`
 cargo xtask test [--full] [NAME]  run the tests, or those that match NAME; --full adds the slow ones
-cargo xtask bench [PART]          measure docs/figures.md: all, or `clusters`, `ec2`, `planner` or `rehearsal`
+cargo xtask bench [PART]          measure docs/figures.md: all, or `clusters`, `ec2`, `forwarding`, `planner` or `rehearsal`
 cargo xtask lint                  check formatting and run the linters";
 
-const BENCHMARKS: [&str; 4] = ["clusters", "ec2", "planner", "rehearsal"];
+const BENCHMARKS: [&str; 5] = ["clusters", "ec2", "forwarding", "planner", "rehearsal"];
 
 fn main() -> ExitCode {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
@@ -76,6 +76,7 @@ fn test(arguments: &[String]) -> Outcome {
     run(as_root(&slipway).arg("fetch").args(if full { &["--kubernetes", "1.33"][..] } else { &[] }))?;
     run(&mut Command::new(slipway.with_file_name("fetch-test-tools")))?;
     unpacked::registry(&target_dir()?)?;
+    unpacked::haproxy(&target_dir()?)?;
     Python::ensure(&target_dir()?)?;
     unpacked::cloud_init(&target_dir()?)?;
     flannel.join().map_err(|_| "the build of flannel has panicked")??;
@@ -104,6 +105,11 @@ fn bench(part: &str) -> Outcome {
     if part == "planner" {
         Go::find(go::KARPENTER, || Ok(programs.join("fetch-test-tools")))?.build(&programs.join("karpenter-solve"))?;
         return run(Command::new(programs.join("slipway-bench")).arg(part));
+    }
+    if part == "forwarding" {
+        packages::ensure(&[IP])?;
+        unpacked::haproxy(&target_dir()?)?;
+        return run(as_root(&programs.join("slipway-bench")).arg(part));
     }
     packages::ensure(&[FOR_NODES, &[IP]].concat())?;
     Python::ensure(&target_dir()?)?;

@@ -66,7 +66,7 @@ pub fn update() {
     }
 }
 
-fn apt() -> Command {
+pub fn apt() -> Command {
     let mut command = as_root(Path::new("env"));
     command.args(["DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq", "-o", "DPkg::Lock::Timeout=300"]);
     command

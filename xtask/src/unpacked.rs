@@ -11,6 +11,20 @@ pub fn registry(target_dir: &Path) -> Outcome<PathBuf> {
     once(target_dir.join("test-tools/docker-registry"), |staging| unpack("docker-registry", staging))
 }
 
+/// Installing it would start it as a service. The libraries that it needs are installed.
+pub fn haproxy(target_dir: &Path) -> Outcome {
+    let dir = once(target_dir.join("test-tools/haproxy"), |staging| unpack("haproxy", staging))?;
+    if Command::new(dir.join("usr/sbin/haproxy")).arg("-v").output()?.status.success() {
+        return Ok(());
+    }
+    crate::packages::update();
+    let listing = Command::new("apt-cache").args(["depends", "haproxy"]).output()?.stdout;
+    let listing = String::from_utf8_lossy(&listing);
+    let needed = listing.lines().filter_map(|line| line.trim().strip_prefix("Depends: "));
+    let libraries = needed.filter(|package| package.starts_with("lib"));
+    run(crate::packages::apt().args(["install", "--yes", "--no-install-recommends", "--no-upgrade"]).args(libraries))
+}
+
 /// Installing it would have it take over this machine's next boot.
 pub fn cloud_init(target_dir: &Path) -> Outcome<PathBuf> {
     once(target_dir.join("test-tools/cloud-init"), |staging| unpack("cloud-init", staging))

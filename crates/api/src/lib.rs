@@ -1,5 +1,7 @@
 //! Slipway's kinds, with their defaults and validation. Nothing here does I/O.
 
+pub mod address_pool;
+pub mod address_range;
 pub mod aws;
 mod check;
 pub mod cluster;
@@ -20,6 +22,7 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomRe
 use kube::CustomResourceExt;
 use serde_json::json;
 
+pub use address_pool::AddressPool;
 pub use cluster::Cluster;
 pub use kamaji::TenantControlPlane;
 pub use karpenter::{NodeClaim, NodePool, Provisioner};
@@ -38,7 +41,7 @@ pub fn management_crds(network: &cluster::Network) -> Vec<CustomResourceDefiniti
         schema::set_default(&mut cluster, &["spec", "network", "pods"], json!(network.pods));
     }
     schema::set_default(&mut cluster, &["spec", "network", "services"], json!(network.services));
-    vec![cluster, Machine::crd(), Provider::crd(), control_plane]
+    vec![AddressPool::crd(), cluster, Machine::crd(), Provider::crd(), control_plane]
 }
 
 /// The kinds that live in every cluster, beside the node classes of its providers.

@@ -80,6 +80,14 @@ pub mod annotation {
     pub const PROVIDED_NODE_IP: &str = "alpha.kubernetes.io/provided-node-ip";
     /// Starts those in which flannel says how to reach a Node.
     pub const FLANNEL: &str = "flannel.alpha.coreos.com/";
+    /// On a Service: the AddressPool that its addresses come from.
+    pub const ADDRESS_POOL: &str = "slipway.dev/address-pool";
+    /// On a Service: the addresses that it wants, at most one of each family, with a comma between them.
+    pub const ADDRESSES: &str = "slipway.dev/addresses";
+    /// On a Service: `IPv4`, `IPv6` or both, whatever the cluster itself has.
+    pub const IP_FAMILIES: &str = "slipway.dev/ip-families";
+    /// On a Service: `v1` or `v2`, the header with which connections reach its pods.
+    pub const PROXY_PROTOCOL: &str = "slipway.dev/proxy-protocol";
     pub const STORAGE_PROVISIONER: &str = "volume.kubernetes.io/storage-provisioner";
     pub const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
     /// What older manifests say instead, on pods and on nodes.

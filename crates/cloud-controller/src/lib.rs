@@ -41,7 +41,7 @@ pub async fn run(scope: Arc<Scope>, mode: Mode, ranges: Option<[Ipv4Net; 2]>) {
         run_passes(name("routes"), wake(), routes::PodRoutes { scope: scope.clone(), pod_range }),
         run_passes(
             name("services"),
-            wake().on(&services).on(&scope.management.provider_objects),
+            wake().on(&services).on(&scope.management.provider_objects).on(&scope.management.pooled.objects),
             services::Services::new(scope.clone())
         ),
     );
@@ -65,14 +65,4 @@ fn providers_of(scope: &Scope) -> anyhow::Result<Vec<&dyn Provider>> {
     };
     let real = scope.management.providers.iter().map(Arc::as_ref).filter(|provider| !provider.is_simulated());
     Ok(real.filter(serves).collect())
-}
-
-/// The first that has load balancers. Among several that the Cluster lists, that is so even while it is unavailable, or
-/// every outage would move the Services to the next.
-fn balancing_provider(scope: &Scope) -> anyhow::Result<Option<&dyn Provider>> {
-    let candidates = match scope.cluster()?.spec.providers.as_ref().filter(|listed| listed.len() > 1) {
-        Some(listed) => listed.iter().filter_map(|name| scope.management.provider(name).ok()).collect(),
-        None => providers_of(scope)?,
-    };
-    Ok(candidates.into_iter().find(|provider| provider.balancers().is_some()))
 }

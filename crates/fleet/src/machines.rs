@@ -16,7 +16,7 @@ use slipway_api::names::{FINALIZER, SYSTEM_NAMESPACE, annotation};
 use slipway_api::{Cluster, Machine, quantity};
 use slipway_control_plane::{ControlPlanes, Session};
 use slipway_operator::{Key, Next, Reconcile, awake, describe};
-use slipway_provider::{Join, Management, Offering, Provider, SoldOut, Underway};
+use slipway_provider::{Join, Management, Offering, Pooled, Provider, SoldOut, Underway};
 
 use crate::ledger::{Account, Ledger};
 use crate::{plane_key, remote};
@@ -234,12 +234,15 @@ impl Machines {
         let finding = match &launched {
             Ok(instance) => {
                 (status.phase, status.provider_id) = (Phase::Running, Some(instance.provider_id.clone()));
-                status.addresses.clone_from(&instance.addresses);
+                status.addresses = self.management.pooled.outside_pools(&instance.addresses);
                 (status.node_name, status.image_id) = (instance.node_name.clone(), instance.image_id.clone());
                 status.is_shut_down = instance.is_shut_down;
                 match &instance.fault {
                     Some(fault) => Finding::no("Unhealthy", fault),
                     None if instance.is_shut_down => Finding::no("ShutDown", "it is switched off"),
+                    None if status.addresses.is_empty() && !instance.addresses.is_empty() => {
+                        Finding::no("AddressInPool", format!("an AddressPool covers all of {:?}", instance.addresses))
+                    }
                     None => Finding::yes("Running"),
                 }
             }
@@ -267,7 +270,7 @@ impl Machines {
     /// Connections are waited for only while the cluster itself stays.
     async fn terminate(&self, machine: &Machine, cluster_stays: bool) -> Result<Next> {
         if let Ok(provider) = self.management.provider(&machine.spec.provider) {
-            if cluster_stays && is_draining(provider, machine) {
+            if cluster_stays && is_draining(provider, &self.management.pooled, machine) {
                 let status = MachineStatus { phase: Phase::Terminating, ..machine.status.clone().unwrap_or_default() };
                 let finding = Finding::no("Draining", "waiting for its connections through load balancers to end");
                 return self.record(machine, status, finding).await.map(|()| Next::After(DRAIN_POLL));
@@ -290,8 +293,8 @@ impl Machines {
     }
 }
 
-fn is_draining(provider: &dyn Provider, machine: &Machine) -> bool {
+fn is_draining(provider: &dyn Provider, pooled: &Pooled, machine: &Machine) -> bool {
     let began = machine.metadata.deletion_timestamp.as_ref();
     began.is_some_and(|began| awake::since(began.0) < DRAIN_LIMIT)
-        && provider.balancers().is_some_and(|balancers| balancers.is_in_use(machine))
+        && provider.balancers().into_iter().chain([&*pooled.balancers]).any(|balancers| balancers.is_in_use(machine))
 }

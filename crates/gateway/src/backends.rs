@@ -1,26 +1,31 @@
 //! Where connections go, and how many each backend has.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, HashMap};
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use ipnet::IpNet;
 use parking_lot::Mutex;
 use slipway_host::Endpoint;
-use tokio_util::task::AbortOnDropHandle;
 
-use crate::health;
+use crate::{Health, ProxyHeader};
 
-#[derive(Clone, Debug, Default)]
+/// Clients beyond these keep to one backend only while no backend is added.
+const MOST_REMEMBERED: usize = 16_384;
+const FORGETTING_PERIOD: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Default)]
 pub struct Targets {
     pub endpoints: Vec<Endpoint>,
     /// The clients that are served. Empty: all.
     pub allowed_sources: Vec<IpNet>,
-    /// Whether each client address keeps to one backend.
-    pub sticky: bool,
-    /// A backend is used only while `/healthz` on this port of it answers 200.
-    pub health_port: Option<u16>,
+    /// For how long after its last connection a client's address keeps to one backend.
+    pub affinity: Option<Duration>,
+    pub health: Option<Arc<Health>>,
+    /// What each TCP connection to a backend starts with.
+    pub proxy_header: Option<ProxyHeader>,
 }
 
 /// The changing targets of a [`crate::Forwarder`].
@@ -32,10 +37,18 @@ pub struct Backends {
 #[derive(Default)]
 struct State {
     targets: Targets,
-    healthy: BTreeSet<IpAddr>,
-    prober: Option<AbortOnDropHandle<()>>,
     open: BTreeMap<IpAddr, usize>,
     turn: usize,
+    /// Each client's backend, and until when.
+    remembered: HashMap<IpAddr, (SocketAddr, Instant)>,
+    last_forgetting: Option<Instant>,
+}
+
+/// One connection or flow to a backend, which is counted for as long as this lives.
+pub(crate) struct Lease {
+    backends: Arc<Backends>,
+    pub endpoint: Endpoint,
+    pub proxy_header: Option<ProxyHeader>,
 }
 
 impl Backends {
@@ -46,66 +59,129 @@ impl Backends {
     }
 
     /// A backend that is left out gets no new connections, and keeps those that it has.
-    pub fn set(self: &Arc<Self>, targets: Targets) {
+    pub fn set(&self, targets: Targets) {
         let mut state = self.state.lock();
-        let start_prober = || AbortOnDropHandle::new(tokio::spawn(health::probe_forever(Arc::downgrade(self))));
-        state.prober = targets.health_port.map(|_| state.prober.take().unwrap_or_else(start_prober));
+        if targets.affinity.is_none() {
+            state.remembered = HashMap::new();
+        }
         state.targets = targets;
     }
 
-    /// The TCP connections that are open to a backend.
-    pub fn connections(&self, backend: IpAddr) -> usize {
-        self.state.lock().open.get(&backend).copied().unwrap_or(0)
+    /// Whether a backend may get new connections, or still has a connection or a UDP flow.
+    pub fn is_in_use(&self, backend: IpAddr) -> bool {
+        let state = self.state.lock();
+        state.open.contains_key(&backend) || state.targets.endpoints.iter().any(|one| one.address.ip() == backend)
     }
 
-    /// The backends to try for a client, best first.
-    pub(crate) fn choices(&self, client: IpAddr) -> Vec<Endpoint> {
+    /// The best backend for a client, apart from those that it has `tried`.
+    pub(crate) fn lease(self: &Arc<Self>, client: IpAddr, tried: &[SocketAddr]) -> Option<Lease> {
         let state = &mut *self.state.lock();
-        let Targets { endpoints, allowed_sources, sticky, health_port } = &state.targets;
-        if !allowed_sources.is_empty() && !allowed_sources.iter().any(|range| range.contains(&client)) {
-            return Vec::new();
+        if !state.targets.admits(client) {
+            return None;
         }
-        let usable = |endpoint: &&Endpoint| health_port.is_none() || state.healthy.contains(&endpoint.address.ip());
-        let mut choices: Vec<Endpoint> = endpoints.iter().filter(usable).cloned().collect();
-        if *sticky {
-            // Rendezvous hashing: only the clients of a backend that leaves have to move.
-            choices.sort_by_cached_key(|endpoint| {
-                let mut hasher = DefaultHasher::new();
-                (client, endpoint.address.ip()).hash(&mut hasher);
-                hasher.finish()
-            });
-        } else if let Some(first) = state.turn.checked_rem(choices.len()) {
-            choices.rotate_left(first);
-            state.turn = state.turn.wrapping_add(1);
+        let health = state.targets.health.clone();
+        let is_new = |backend: SocketAddr| !tried.contains(&backend);
+        let is_healthy = |backend: SocketAddr| health.as_ref().is_none_or(|health| health.passes(backend.ip()));
+        let endpoint = match state.choose(client, |backend| is_new(backend) && is_healthy(backend)) {
+            None if health.is_some_and(|health| !health.is_required) => state.choose(client, is_new),
+            chosen => chosen,
+        }?;
+        *state.open.entry(endpoint.address.ip()).or_default() += 1;
+        Some(Lease { backends: self.clone(), endpoint, proxy_header: state.targets.proxy_header })
+    }
+
+    /// Tells whether a client may go on using a backend, by the targets as they are now.
+    pub(crate) fn judge(&self) -> impl Fn(IpAddr, SocketAddr) -> bool + use<> {
+        let targets = self.state.lock().targets.clone();
+        let mut usable = Vec::from_iter(targets.endpoints.iter().map(|endpoint| endpoint.address));
+        if let Some(health) = &targets.health
+            && (health.is_required || usable.iter().any(|backend| health.passes(backend.ip())))
+        {
+            usable.retain(|backend| health.passes(backend.ip()));
         }
-        choices
-    }
-
-    pub(crate) fn targets(&self) -> Targets {
-        self.state.lock().targets.clone()
-    }
-
-    pub(crate) fn set_healthy(&self, healthy: BTreeSet<IpAddr>) {
-        self.state.lock().healthy = healthy;
-    }
-
-    /// Counts one connection for as long as the result lives.
-    pub(crate) fn count(&self, backend: IpAddr) -> Counted<'_> {
-        *self.state.lock().open.entry(backend).or_default() += 1;
-        Counted { backends: self, backend }
+        usable.sort();
+        move |client, backend| targets.admits(client) && usable.binary_search(&backend).is_ok()
     }
 }
 
-pub(crate) struct Counted<'a> {
-    backends: &'a Backends,
-    backend: IpAddr,
+impl Targets {
+    fn admits(&self, client: IpAddr) -> bool {
+        self.allowed_sources.is_empty() || self.allowed_sources.iter().any(|range| range.contains(&client))
+    }
 }
 
-impl Drop for Counted<'_> {
+impl State {
+    fn choose(&mut self, client: IpAddr, is_usable: impl Fn(SocketAddr) -> bool) -> Option<Endpoint> {
+        let endpoints = &self.targets.endpoints;
+        let Some(affinity) = self.targets.affinity else {
+            let mut in_turn = (0..endpoints.len()).map(|step| (self.turn + step) % endpoints.len());
+            let place = in_turn.find(|place| is_usable(endpoints[*place].address))?;
+            self.turn = place + 1;
+            return Some(endpoints[place].clone());
+        };
+        let now = Instant::now();
+        let last = self.remembered.get(&client).filter(|(_, until)| *until > now).map(|(backend, _)| *backend);
+        let usable = endpoints.iter().filter(|endpoint| is_usable(endpoint.address));
+        // Rendezvous hashing, so that a client gets the same node on every port, and after a restart.
+        let rank = |endpoint: &&Endpoint| {
+            let mut hasher = DefaultHasher::new();
+            (client, endpoint.address.ip()).hash(&mut hasher);
+            hasher.finish()
+        };
+        let kept = usable.clone().find(|endpoint| Some(endpoint.address) == last);
+        let chosen = kept.or_else(|| usable.min_by_key(rank))?.clone();
+        if self.last_forgetting.is_none_or(|then| now - then > FORGETTING_PERIOD) {
+            self.remembered.retain(|_, (_, until)| *until > now);
+            self.last_forgetting = Some(now);
+        }
+        if self.remembered.len() < MOST_REMEMBERED || self.remembered.contains_key(&client) {
+            self.remembered.insert(client, (chosen.address, now + affinity));
+        }
+        Some(chosen)
+    }
+}
+
+impl Drop for Lease {
     fn drop(&mut self) {
-        let open = &mut self.backends.state.lock().open;
-        if let Some(count) = open.remove(&self.backend).filter(|count| *count > 1) {
-            open.insert(self.backend, count - 1);
+        let (open, backend) = (&mut self.backends.state.lock().open, self.endpoint.address.ip());
+        match open.get_mut(&backend) {
+            Some(count) if *count > 1 => *count -= 1,
+            _ => drop(open.remove(&backend)),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn targets(count: u8, affinity: Duration) -> Targets {
+        let endpoints = (0..count).map(|last| Endpoint::on_host(([192, 0, 2, last], 80).into())).collect();
+        Targets { endpoints, affinity: Some(affinity), ..Targets::default() }
+    }
+
+    fn choices(backends: &Arc<Backends>) -> Vec<SocketAddr> {
+        (0..200).map(|last| backends.lease([10, 0, 0, last].into(), &[]).unwrap().endpoint.address).collect()
+    }
+
+    #[test]
+    fn affinity_outlasts_new_backends_until_its_time_is_up() {
+        for (affinity, stays) in [(Duration::from_secs(3600), true), (Duration::ZERO, false)] {
+            let backends = Backends::new(targets(3, affinity));
+            let before = choices(&backends);
+            assert_eq!(std::collections::BTreeSet::from_iter(&before).len(), 3);
+            backends.set(targets(6, affinity));
+            assert_eq!(choices(&backends) == before, stays);
+        }
+    }
+
+    #[test]
+    fn only_the_clients_of_a_backend_that_leaves_move() {
+        let backends = Backends::new(targets(3, Duration::from_secs(3600)));
+        let (before, leaving) = (choices(&backends), SocketAddr::from(([192, 0, 2, 2], 80)));
+        backends.set(targets(2, Duration::from_secs(3600)));
+        for (old, new) in before.into_iter().zip(choices(&backends)) {
+            assert_eq!(old == new, old != leaving);
         }
     }
 }

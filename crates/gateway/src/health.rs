@@ -1,34 +1,70 @@
-//! Asks kube-proxy on each node whether the node has a pod of the Service.
+//! Asks kube-proxy on each node whether the node should get traffic.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::io;
-use std::sync::Weak;
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use slipway_host::Endpoint;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+use tokio_util::task::AbortOnDropHandle;
 
-use crate::Backends;
-
-const PERIOD: Duration = Duration::from_millis(500);
 const ANSWER_LIMIT: Duration = Duration::from_secs(2);
 
-pub(crate) async fn probe_forever(backends: Weak<Backends>) {
-    while let Some(targets) = backends.upgrade().map(|backends| backends.targets()) {
-        let mut probes = JoinSet::new();
-        for mut endpoint in targets.endpoints {
-            endpoint.address.set_port(targets.health_port.unwrap_or_default());
-            probes.spawn(async move {
-                let answer = tokio::time::timeout(ANSWER_LIMIT, is_healthy(&endpoint)).await;
-                matches!(answer, Ok(Ok(true))).then_some(endpoint.address.ip())
+/// Which backends answer 200 at `/healthz`. Many forwarders can share one.
+pub struct Health {
+    /// Otherwise backends that fail are a last resort.
+    pub(crate) is_required: bool,
+    period: Duration,
+    probes: Mutex<BTreeMap<IpAddr, Probe>>,
+}
+
+struct Probe {
+    port: u16,
+    passes: Arc<AtomicBool>,
+    _task: AbortOnDropHandle<()>,
+}
+
+impl Health {
+    /// For a check that says whether a node has a pod of the Service.
+    pub fn required() -> Arc<Self> {
+        Arc::new(Self { is_required: true, period: Duration::from_millis(500), probes: Mutex::default() })
+    }
+
+    /// For a check of the node itself, which a cluster without kube-proxy never passes.
+    pub fn preferred() -> Arc<Self> {
+        Arc::new(Self { is_required: false, period: Duration::from_secs(2), probes: Mutex::default() })
+    }
+
+    /// From now on, probes exactly these. A new one counts as failing until it has answered.
+    pub fn follow(&self, endpoints: Vec<Endpoint>) {
+        let probes = &mut *self.probes.lock();
+        let mut before = std::mem::take(probes);
+        for endpoint in endpoints {
+            let (backend, port) = (endpoint.address.ip(), endpoint.address.port());
+            let probe = before.remove(&backend).filter(|probe| probe.port == port).unwrap_or_else(|| {
+                let passes = Arc::new(AtomicBool::new(false));
+                let task = tokio::spawn(probe_forever(endpoint, self.period, passes.clone()));
+                Probe { port, passes, _task: AbortOnDropHandle::new(task) }
             });
+            probes.insert(backend, probe);
         }
-        let healthy: BTreeSet<_> = probes.join_all().await.into_iter().flatten().collect();
-        if let Some(backends) = backends.upgrade() {
-            backends.set_healthy(healthy);
-        }
-        tokio::time::sleep(PERIOD).await;
+    }
+
+    pub(crate) fn passes(&self, backend: IpAddr) -> bool {
+        self.probes.lock().get(&backend).is_some_and(|probe| probe.passes.load(Ordering::Relaxed))
+    }
+}
+
+async fn probe_forever(endpoint: Endpoint, period: Duration, passes: Arc<AtomicBool>) {
+    loop {
+        let answer = timeout(ANSWER_LIMIT, is_healthy(&endpoint)).await;
+        passes.store(matches!(answer, Ok(Ok(true))), Ordering::Relaxed);
+        sleep(period).await;
     }
 }
 

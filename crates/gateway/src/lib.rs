@@ -1,8 +1,11 @@
-//! Forwards TCP and UDP from an address on the host to backends in a cluster's own network, and DNS the other way.
+//! Forwards TCP and UDP from an address on the host to a cluster's nodes, and DNS the other way.
 
 mod backends;
 mod dns;
 mod health;
+mod pipes;
+mod proxy_header;
+mod relay;
 mod tcp;
 mod udp;
 
@@ -10,21 +13,25 @@ use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
+use futures::FutureExt;
 use tokio::net::{TcpListener, TcpSocket, UdpSocket};
-use tokio_util::sync::{CancellationToken, DropGuard};
+use tokio_util::task::AbortOnDropHandle;
 
 pub use backends::{Backends, Targets};
+pub use health::Health;
+pub use proxy_header::ProxyHeader;
 pub use tcp::accept_each;
 
 /// A listening address. Dropping it closes the address and every connection that came through it.
 pub struct Forwarder {
     address: SocketAddr,
-    _stop: DropGuard,
+    task: AbortOnDropHandle<()>,
 }
 
 impl Forwarder {
     pub fn tcp(address: SocketAddr, backends: Arc<Backends>) -> io::Result<Self> {
         let listener = listen(address)?;
+        tcp::tune(&listener)?;
         Ok(Self::running(listener.local_addr()?, tcp::serve(listener, backends)))
     }
 
@@ -40,9 +47,13 @@ impl Forwarder {
     }
 
     fn running(address: SocketAddr, serve: impl Future<Output: Send> + Send + 'static) -> Self {
-        let stop = CancellationToken::new();
-        tokio::spawn(stop.clone().run_until_cancelled_owned(serve));
-        Self { address, _stop: stop.drop_guard() }
+        Self { address, task: AbortOnDropHandle::new(tokio::spawn(serve.map(drop))) }
+    }
+
+    /// Like dropping it, but returns only when the address can be used again.
+    pub async fn close(self) {
+        self.task.abort();
+        let _ = self.task.await;
     }
 
     pub fn address(&self) -> SocketAddr {
@@ -54,7 +65,7 @@ pub fn listen(address: SocketAddr) -> io::Result<TcpListener> {
     let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
     socket.set_reuseaddr(true)?;
     socket.bind(address)?;
-    socket.listen(1024)
+    socket.listen(4096)
 }
 
 fn bind_udp(address: SocketAddr) -> io::Result<UdpSocket> {

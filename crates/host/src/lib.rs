@@ -3,9 +3,11 @@
 //! Whatever is started here outlives Slipway and is described by files under the state directory, so that the next
 //! start can adopt it and `slipway down` can remove it.
 
+mod announce;
 mod capacity;
 mod cgroup;
 pub mod files;
+mod held;
 mod init;
 mod launch;
 mod links;
@@ -26,6 +28,7 @@ use anyhow::Result;
 
 pub use capacity::{Capacity, full_disk};
 pub use cgroup::{Cgroup, Limits};
+pub use held::{HeldAddresses, Holdings, Placements, RECORD as HELD_ADDRESSES_RECORD};
 pub use launch::{Command, LAUNCH_ARGUMENT, Run, Sandbox, Spec, launch};
 pub use logs::rotate_logs;
 pub use namespace::NetNamespace;
@@ -85,12 +88,12 @@ fn cgroup_record(state_dir: &Path) -> PathBuf {
     state_dir.join("cgroups.json")
 }
 
-/// Ends every process of a state directory and removes its namespaces, cgroups and way out. Data stays.
+/// Ends every process of a state directory and removes its namespaces, cgroups, addresses and way out. Data stays.
 pub async fn stop_everything(state_dir: &Path, supervisor: &Supervisor) -> Result<()> {
     supervisor.close();
     let stopped = stop_processes(state_dir, supervisor).await;
     // Last, when no controller is left to repair it.
-    stopped.and(WayOut::close(state_dir).await)
+    stopped.and(HeldAddresses::release_all(state_dir).await).and(WayOut::close(state_dir).await)
 }
 
 async fn stop_processes(state_dir: &Path, supervisor: &Supervisor) -> Result<()> {

@@ -5,7 +5,7 @@
 
 use std::fs;
 use std::io;
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::Path;
 
 use anyhow::{Context, Result};
@@ -137,13 +137,16 @@ impl Endpoint {
     }
 
     pub async fn connect(&self) -> io::Result<TcpStream> {
-        let stream = self.inside(TcpSocket::new_v4)?.connect(self.address).await?;
+        let open = if self.address.is_ipv4() { TcpSocket::new_v4 } else { TcpSocket::new_v6 };
+        let stream = self.inside(open)?.connect(self.address).await?;
         stream.set_nodelay(true)?;
         Ok(stream)
     }
 
     pub fn connect_udp(&self) -> io::Result<UdpSocket> {
-        let socket = self.inside(|| std::net::UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0)))?;
+        let any: IpAddr =
+            if self.address.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
+        let socket = self.inside(|| std::net::UdpSocket::bind((any, 0)))?;
         socket.connect(self.address)?;
         socket.set_nonblocking(true)?;
         UdpSocket::from_std(socket)

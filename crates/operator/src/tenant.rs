@@ -48,7 +48,8 @@ impl Tenant {
     /// Of a Service that is not of type LoadBalancer, only its identity, finalizers and status.
     pub fn services(&self) -> Cache<Service> {
         let trim = |service: &mut Service| {
-            keep_annotations(service, "service.beta.kubernetes.io/");
+            let prefixes = ["service.beta.kubernetes.io/", "slipway.dev/"];
+            service.annotations_mut().retain(|key, _| prefixes.iter().any(|prefix| key.starts_with(prefix)));
             service.spec.take_if(|spec| spec.type_.as_deref() != Some("LoadBalancer"));
         };
         self.shared(String::new(), (), Selection { trim, ..Selection::default() })

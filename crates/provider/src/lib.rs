@@ -27,7 +27,10 @@ use slipway_api::provider::ProviderSpec;
 use slipway_api::quantity::Resources;
 use slipway_operator::{Queue, describe};
 
-pub use balancer::{Balancer, BalancerPort, Balancers, Ingress, Protocol};
+pub use balancer::{
+    AddressRequest, Backend, Balancer, BalancerPort, Balancers, Ingress, KUBE_PROXY_HEALTH_PORT, Pooled, Protocol,
+    ProxyProtocol,
+};
 pub use catalogs::CatalogSource;
 pub use class::{ClassSource, Drift, ReadClass, fingerprint};
 pub use instances::{Instances, NodeFacts, Presence};
@@ -163,6 +166,7 @@ pub trait Provider: Send + Sync {
 
     fn routes(&self) -> Option<&dyn Routes>;
 
+    /// `None`: its clusters get theirs from the AddressPools.
     fn balancers(&self) -> Option<&dyn Balancers>;
 
     fn volumes(&self) -> Option<&dyn Volumes>;

@@ -17,7 +17,7 @@ use slipway_api::{Cluster, Machine};
 use slipway_operator::{Cache, Key, Queue, Selection, Tenant, Wake};
 
 use crate::sold_out::Shortages;
-use crate::{Offering, OfferingKey, Provider, SoldOut, rival};
+use crate::{Offering, OfferingKey, Pooled, Provider, SoldOut, rival};
 
 pub struct Management {
     pub client: Client,
@@ -26,11 +26,12 @@ pub struct Management {
     pub machines: Cache<Machine>,
     pub provider_objects: Cache<slipway_api::Provider>,
     pub providers: Vec<Arc<dyn Provider>>,
+    pub pooled: Pooled,
     shortages: Shortages,
 }
 
 impl Management {
-    pub fn new(client: &Client, providers: Vec<Arc<dyn Provider>>) -> Self {
+    pub fn new(client: &Client, providers: Vec<Arc<dyn Provider>>, pooled: Pooled) -> Self {
         let own = Selection { fields: format!("metadata.namespace={SYSTEM_NAMESPACE}"), ..Selection::default() };
         Self {
             client: client.clone(),
@@ -38,6 +39,7 @@ impl Management {
             machines: Cache::start(client, (), own),
             provider_objects: Cache::all(client),
             providers,
+            pooled,
             shortages: Shortages::default(),
         }
     }
@@ -45,6 +47,7 @@ impl Management {
     pub async fn fresh(&self) -> Result<()> {
         self.clusters.fresh().await?;
         self.machines.fresh().await?;
+        self.pooled.objects.fresh().await?;
         self.provider_objects.fresh().await
     }
 

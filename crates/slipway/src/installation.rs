@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use ipnet::Ipv4Net;
 use serde::{Deserialize, Serialize};
-use slipway_host::{DIRECTORIES, WAY_OUT_RECORD, files};
+use slipway_host::{DIRECTORIES, HELD_ADDRESSES_RECORD, WAY_OUT_RECORD, files};
 use slipway_programs::{Programs, Release, find_on_path, version_of};
 
 use crate::BadInput;
@@ -29,7 +29,7 @@ pub struct Installation {
     pub api_port: u16,
     /// `None`: the pinned one.
     pub etcd: Option<PathBuf>,
-    /// Random, so that two installations on one machine hardly ever compete for addresses.
+    /// What AddressPool `local` starts with. Random, so that two installations on one machine hardly ever compete for addresses.
     pub balancer_range: Ipv4Net,
     /// The user who last started it with sudo.
     pub owner: Option<u32>,
@@ -115,8 +115,17 @@ impl Installation {
 }
 
 /// The files of a state directory besides its record and its lock.
-pub const FILES: [&str; 8] =
-    [KUBECONFIG, KUBECTL_LINK, SOCKET, LOG, "slipway.log.1", "balancers.json", "cgroups.json", WAY_OUT_RECORD];
+pub const FILES: [&str; 9] = [
+    KUBECONFIG,
+    KUBECTL_LINK,
+    SOCKET,
+    LOG,
+    "slipway.log.1",
+    "balancers.json",
+    "cgroups.json",
+    HELD_ADDRESSES_RECORD,
+    WAY_OUT_RECORD,
+];
 
 #[cfg(test)]
 mod tests {

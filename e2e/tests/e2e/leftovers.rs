@@ -90,8 +90,6 @@ impl Footprint {
         let is_ours = |dir: &PathBuf| dir.to_string_lossy().contains(&cgroup) && !dir.ends_with("machines");
         let is_directory = |path: &PathBuf| slipway_host::DIRECTORIES.iter().any(|name| path.ends_with(name));
         let (directories, files): (Vec<_>, Vec<_>) = entries(&state_dir).unwrap().into_iter().partition(is_directory);
-        let files =
-            files.into_iter().filter(|file| !file.ends_with("balancers.json") || fs::read(file).unwrap() != b"{}");
         Self {
             processes: entries(Path::new("/proc")).unwrap().iter().filter_map(process).collect(),
             mounts: mounts.lines().filter_map(mount_point).filter(|path| path.starts_with(&state_dir)).collect(),

@@ -7,6 +7,7 @@ mod autoscaling;
 mod availability;
 mod aws_calls;
 mod bad_input;
+mod balancers;
 mod cgroup_v2;
 mod cloud_contract;
 mod cloud_controller;

@@ -6,7 +6,7 @@ use std::time::Duration;
 use base64::Engine;
 use rustix::process::Signal;
 use serde_json::json;
-use slipway_e2e::{built, eventually, finish_get, host_or_skip, http_get, until};
+use slipway_e2e::{built, eventually, finish_get, host_or_skip, http_get, system, until};
 
 use crate::leftovers::HostNetwork;
 use crate::manifests::*;
@@ -110,8 +110,13 @@ fn a_departing_node_keeps_its_connections_until_they_end() {
         eventually("the node forwards", || network.within(|| http_get(node)));
     }
 
-    // The nodes take turns, so one of these goes through the node that is to leave.
-    let open = [(); 2].map(|()| TcpStream::connect(address).unwrap());
+    // Healthy nodes take turns, so one of these goes through the node that is to leave.
+    let through = format!("ss -Htn state established dst {}:{node_port}", text(&team.ready_pod("other")["status"]["hostIP"]));
+    let open = eventually("a connection goes through that node", || {
+        let open = [(); 2].map(|()| TcpStream::connect(address).unwrap());
+        let established = network.within(|| Ok(system(&through))).unwrap();
+        if established.is_empty() { Err("none does") } else { Ok(open) }
+    });
     team.run(&format!("delete node {departing} --wait=false"));
     let waiting = || slipway.json("describe team")["waitingFor"].to_string();
     until("the machine waits for its connection", waiting, |list| {

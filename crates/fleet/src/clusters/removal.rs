@@ -61,6 +61,10 @@ impl Clusters {
         if !machines.is_empty() {
             return Ok(Some(format!("waiting for {} machine(s) to be terminated", machines.len())));
         }
+        let pooled = &self.management.pooled.balancers;
+        for name in pooled.names(id).await? {
+            pooled.delete(id, &name).await?;
+        }
         for provider in &self.management.providers {
             provider.release(id).await?;
             if policy == DeletionPolicy::Delete {

@@ -7,8 +7,12 @@ use anyhow::{Context, Result, ensure};
 use async_trait::async_trait;
 use serde_json::json;
 use slipway_api::Machine;
+use slipway_api::address_range::Family;
+use slipway_api::names::annotation::PROXY_PROTOCOL;
 use slipway_aws::{HealthCheck, LoadBalancerRequest, TargetGroup, TargetGroupRequest};
-use slipway_provider::{Balancer, BalancerPort, Balancers, Ingress, Protocol, fingerprint};
+use slipway_provider::{
+    Backend, Balancer, BalancerPort, Balancers, Ingress, KUBE_PROXY_HEALTH_PORT, Protocol, fingerprint,
+};
 
 use crate::account::Link;
 use crate::records::{Records, Tenancy};
@@ -49,7 +53,7 @@ impl Balancers for Ec2 {
             }
         };
         let (instances, existing) = (self.instances_of(cluster_id), groups_of(&link, &name).await?);
-        let instance_at = |address: &IpAddr| match address {
+        let instance_at = |backend: &Backend| match &backend.address {
             IpAddr::V4(address) => instances.get(address).cloned(),
             IpAddr::V6(_) => None,
         };
@@ -67,7 +71,7 @@ impl Balancers for Ec2 {
                 Some(group) => group.clone(),
                 None => link.aws.create_target_group(&request).await?,
             };
-            fill(&link, &group, &targets, balancer.sticky).await?;
+            fill(&link, &group, &targets, balancer.affinity.is_some()).await?;
             wanted.push((port.port, group));
         }
         listen(&link, &own.arn, &wanted).await?;
@@ -105,7 +109,9 @@ impl Balancers for Ec2 {
 }
 
 fn check(balancer: &Balancer) -> Result<()> {
-    ensure!(balancer.requested_address.is_none(), "a load balancer on EC2 cannot have a spec.loadBalancerIP");
+    ensure!(balancer.request.addresses.is_empty(), "a load balancer on EC2 cannot have a spec.loadBalancerIP");
+    ensure!(!balancer.request.families.contains(&Family::V6), "a load balancer on EC2 cannot have an IPv6 address");
+    ensure!(balancer.proxy_protocol.is_none(), "a load balancer on EC2 cannot have the annotation {PROXY_PROTOCOL}");
     ensure!(
         balancer.allowed_sources.iter().all(|range| range.prefix_len() == 0),
         "a load balancer on EC2 cannot have source ranges; limit them in the nodes' security groups"
@@ -126,11 +132,10 @@ async fn groups_of(link: &Link, balancer: &str) -> Result<Vec<TargetGroup>> {
 
 /// Its name follows from all that cannot be changed in it.
 fn group_for(name: &str, port: &BalancerPort, balancer: &Balancer) -> TargetGroupRequest {
-    const KUBE_PROXY_HEALTH: u16 = 10256;
     let (protocol, health_port) = match port.protocol {
         Protocol::Tcp => ("TCP", balancer.health_port),
         // The usual check is a TCP connection to the target's own port.
-        Protocol::Udp => ("UDP", balancer.health_port.or(Some(KUBE_PROXY_HEALTH))),
+        Protocol::Udp => ("UDP", balancer.health_port.or(Some(KUBE_PROXY_HEALTH_PORT))),
     };
     TargetGroupRequest {
         name: format!("{name}-{}", &fingerprint(json!([protocol, port.node_port, health_port]))[..7]),

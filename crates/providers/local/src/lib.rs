@@ -2,7 +2,6 @@
 //!
 //! This keeps nodes apart; it is no security boundary. A privileged pod is root on the host.
 
-mod balancers;
 mod containerd;
 mod cri;
 mod images;
@@ -34,7 +33,6 @@ use slipway_programs::{Programs, Release};
 use slipway_provider::{Balancers, Instance, Join, Offering, Provider, Route, Routes, Volumes};
 use slipway_registry::{LoadedImage, Name, Settings};
 
-use crate::balancers::LoopbackBalancers;
 use crate::machines::Machines;
 use crate::site::Site;
 use crate::volumes::Directories;
@@ -50,21 +48,18 @@ pub struct Local {
     capacity: Capacity,
     node_class: CustomResourceDefinition,
     machines: Machines,
-    balancers: LoopbackBalancers,
     site: Site,
     volumes: Directories,
 }
 
 impl Local {
-    /// Load balancers get their addresses from `balancer_range`, which must be part of 127.0.0.0/8.
-    pub fn new(host: Arc<Host>, programs: Programs, balancer_range: Ipv4Net) -> Result<Self> {
+    pub fn new(host: Arc<Host>, programs: Programs) -> Result<Self> {
         Ok(Self {
             capacity: Capacity::measure(&host.state_dir)?,
             node_class: slipway_api::local_node_class_crd(),
             machines: Machines::open(host.clone(), programs.clone())?,
             site: Site::new(host.clone(), programs.clone()),
             volumes: Directories::in_state_dir(&host.state_dir),
-            balancers: LoopbackBalancers::open(host.clone(), balancer_range)?,
             host,
             programs,
         })
@@ -175,9 +170,6 @@ impl Provider for Local {
     }
 
     async fn release(&self, cluster_id: &str) -> Result<()> {
-        for name in self.balancers.names(cluster_id).await? {
-            self.balancers.delete(cluster_id, &name).await?;
-        }
         self.site.disconnect(cluster_id).await
     }
 
@@ -195,7 +187,7 @@ impl Provider for Local {
     }
 
     fn balancers(&self) -> Option<&dyn Balancers> {
-        Some(&self.balancers)
+        None
     }
 
     fn volumes(&self) -> Option<&dyn Volumes> {

@@ -13,6 +13,7 @@ use slipway_control_plane::{Datastore, Processes, start_management_plane};
 use slipway_fleet::Fleet;
 use slipway_host::{Host, WayOut, files};
 use slipway_operator::{Key, describe};
+use slipway_pools::Pools;
 use slipway_programs::{Programs, Release};
 use slipway_provider::{Management, Provider};
 use slipway_provider_ec2::Ec2;
@@ -43,6 +44,7 @@ pub struct Server<'a> {
 struct Started {
     fleet: Fleet,
     local: Arc<Local>,
+    pools: Arc<Pools>,
     connection: Connection,
     /// The ranges that new clusters get.
     network: Network,
@@ -53,7 +55,7 @@ impl Server<'_> {
     pub async fn serve(&self) -> Result<(Caller, bool)> {
         let (state_dir, limit) = (&self.places.state_dir, self.options.timeout);
         let started = tokio::time::timeout(limit, self.start()).await;
-        let Started { fleet, local, connection, network } =
+        let Started { fleet, local, pools, connection, network } =
             started.map_err(|_| anyhow!("Slipway is not ready after {limit:?}; give a longer --timeout"))??;
         let listener = control::listen(state_dir, self.installation.owner)?;
         let announce = async {
@@ -62,6 +64,7 @@ impl Server<'_> {
         };
         let chores = async {
             tokio::join!(
+                pools.run(),
                 slipway_host::rotate_logs(state_dir.clone()),
                 install::follow_host(fleet.management(), network)
             );
@@ -79,7 +82,7 @@ impl Server<'_> {
             WayOut::close(&places.state_dir).await?;
         }
         fetch::fetch(programs, Release::newest()).await?;
-        let local = Arc::new(Local::new(host.clone(), programs.clone(), installation.balancer_range)?);
+        let local = Arc::new(Local::new(host.clone(), programs.clone())?);
         let start = async {
             let datastore = Datastore::start(host, &installation.etcd_program(programs)?).await?;
             let hosting = Processes::new(host.clone(), programs.clone(), &datastore, self.options.site_address);
@@ -87,6 +90,7 @@ impl Server<'_> {
             // Only now, so that a port that turns out to be taken is not remembered.
             installation.save(&places.state_dir)?;
             let network = install::everything(&plane.client).await?;
+            let pools = Pools::open(&plane.client, host.clone(), installation.balancer_range).await?;
             self.publish(&plane.kubeconfig)?;
             let management = Management::new(
                 &plane.client,
@@ -96,11 +100,13 @@ impl Server<'_> {
                     Arc::new(Nutanix::default()),
                     Arc::new(Simulated::default()),
                 ],
+                pools.pooled(),
             );
             let fleet = Fleet::new(management, Arc::new(hosting), datastore);
             anyhow::Ok(Started {
                 fleet,
                 local: local.clone(),
+                pools,
                 connection: Connection { client: plane.client },
                 network,
             })
