@@ -18,10 +18,10 @@ use crate::shell::{Outcome, as_root, cargo, run};
 const USAGE: &str = "\
 cargo xtask demo [ARGS]           build, fetch, and run `slipway up --demo ARGS`
 cargo xtask test [--full] [NAME]  run the tests, or those that match NAME; --full adds the slow ones
-cargo xtask bench [PART]          measure docs/figures.md: all, or `clusters`, `ec2`, `forwarding`, `planner` or `rehearsal`
+cargo xtask bench [PART]          measure docs/figures.md: all, or one of clusters, ec2, forwarding, nutanix, planner, rehearsal
 cargo xtask lint                  check formatting and run the linters";
 
-const BENCHMARKS: [&str; 5] = ["clusters", "ec2", "forwarding", "planner", "rehearsal"];
+const BENCHMARKS: [&str; 6] = ["clusters", "ec2", "forwarding", "nutanix", "planner", "rehearsal"];
 
 fn main() -> ExitCode {
     let arguments: Vec<String> = std::env::args().skip(1).collect();

@@ -111,7 +111,8 @@ fn a_departing_node_keeps_its_connections_until_they_end() {
     }
 
     // Healthy nodes take turns, so one of these goes through the node that is to leave.
-    let through = format!("ss -Htn state established dst {}:{node_port}", text(&team.ready_pod("other")["status"]["hostIP"]));
+    let through =
+        format!("ss -Htn state established dst {}:{node_port}", text(&team.ready_pod("other")["status"]["hostIP"]));
     let open = eventually("a connection goes through that node", || {
         let open = [(); 2].map(|()| TcpStream::connect(address).unwrap());
         let established = network.within(|| Ok(system(&through))).unwrap();

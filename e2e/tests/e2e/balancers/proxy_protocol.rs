@@ -28,7 +28,8 @@ fn haproxy_learns_both_ends_of_a_connection_from_either_version() {
             let backends = Backends::new(Targets { endpoints, proxy_header: Some(header), ..Targets::default() });
             let forwarder = Forwarder::tcp(front.parse().unwrap(), backends).unwrap();
             let stream = TcpStream::connect(forwarder.address()).unwrap();
-            let ends = [stream.local_addr().unwrap(), forwarder.address()].map(|end| format!("{} {}", end.ip(), end.port()));
+            let ends =
+                [stream.local_addr().unwrap(), forwarder.address()].map(|end| format!("{} {}", end.ip(), end.port()));
             assert_eq!(finish_get(stream).unwrap(), ends.join(" "), "{header:?}");
         }
     }

@@ -81,7 +81,9 @@ fn resolve(socket: &UdpSocket, id: u16) -> io::Result<()> {
 
 /// Serves its name on port 80, repeats a connection's first line on 81, and answers DNS.
 fn server(team: &Kubectl, name: &str) -> Value {
-    let dns = eventually("CoreDNS is installed", || team.try_run("get deployment coredns -n kube-system -o jsonpath={..image}"));
+    let dns = eventually("CoreDNS is installed", || {
+        team.try_run("get deployment coredns -n kube-system -o jsonpath={..image}")
+    });
     let (mut pod, lifecycle) = (apart_from(web(name, name), "server"), json!({"preStop": {"sleep": {"seconds": 5}}}));
     pod["metadata"]["labels"]["app"] = json!("server");
     let web = &mut pod["spec"]["containers"][0];
@@ -99,7 +101,8 @@ fn dual_stack(name: &str, ports: Value) -> Value {
 
 /// Asks at all four addresses until `stop` is dropped, and returns how often. Its UDP sockets stay the same.
 fn keep_asking(client: &Client, stop: Receiver<()>) -> u16 {
-    let (resolvers, mut rounds) = ([UDP, UDP].concat().into_iter().map(|one| client.resolver(one)).collect::<Vec<_>>(), 0);
+    let (resolvers, mut rounds) =
+        ([UDP, UDP].concat().into_iter().map(|one| client.resolver(one)).collect::<Vec<_>>(), 0);
     while stop.recv_timeout(Duration::from_millis(50)) == Err(RecvTimeoutError::Timeout) {
         rounds += 1;
         TCP.iter().for_each(|address| drop(client.get(address).unwrap()));
@@ -113,7 +116,8 @@ fn keep_asking(client: &Client, stop: Receiver<()>) -> u16 {
 fn a_neighbour_reaches_tcp_and_udp_services_by_pool_address_while_a_node_is_removed() {
     let mut slipway = host_or_skip!();
     let client = Client::beside(&slipway);
-    let held = || Vec::from_iter([TCP, UDP].concat().into_iter().filter(|one| system("ip address show eth0").contains(one)));
+    let held =
+        || Vec::from_iter([TCP, UDP].concat().into_iter().filter(|one| system("ip address show eth0").contains(one)));
     slipway.up();
     let (management, team) = (slipway.management(), slipway.create("team"));
     team.apply(&list([server(&team, "stays"), server(&team, "leaves")]));
@@ -161,7 +165,10 @@ fn a_neighbour_reaches_tcp_and_udp_services_by_pool_address_while_a_node_is_remo
 
     system(&format!("ip address delete {}/32 dev eth0", TCP[0]));
     until("the address is put back", held, |held| held.len() == 4);
-    team.patch("service tcp", json!({"spec": {"externalTrafficPolicy": "Local", "loadBalancerSourceRanges": ["2001:db8::/64"]}}));
+    team.patch(
+        "service tcp",
+        json!({"spec": {"externalTrafficPolicy": "Local", "loadBalancerSourceRanges": ["2001:db8::/64"]}}),
+    );
     let outcomes = || TCP.map(|address| client.get(address).ok());
     until("only IPv6 is let in", outcomes, |outcomes| *outcomes == [None, Some("stays".to_owned())]);
     team.run("annotate service tcp slipway.dev/proxy-protocol=v1");
@@ -170,7 +177,9 @@ fn a_neighbour_reaches_tcp_and_udp_services_by_pool_address_while_a_node_is_remo
         stream.set_read_timeout(Some(Duration::from_secs(1)))?;
         stream.read_to_string(&mut line).map(|_| line)
     };
-    let names_client = |line: &io::Result<String>| line.as_ref().is_ok_and(|line| line.starts_with("PROXY TCP6 2001:db8::1 2001:db8::10 "));
+    let names_client = |line: &io::Result<String>| {
+        line.as_ref().is_ok_and(|line| line.starts_with("PROXY TCP6 2001:db8::1 2001:db8::10 "))
+    };
     until("the pod learns the client's address", first_line, names_client);
 
     let machine = format!("machine {staying} -n slipway-system");

@@ -17,7 +17,7 @@ const CREATE: &str = "POST /ahv/config/vms";
 const POWER_ON: &str = "POST *power-on";
 
 /// Starts Slipway with a Cluster named `team`, which has only Nutanix's nodes. No kubelet runs on them.
-fn start_on_nutanix(slipway: &mut Slipway, version: Version) -> (Prism, Kubectl) {
+pub fn start_on_nutanix(slipway: &mut Slipway, version: Version) -> (Prism, Kubectl) {
     slipway.give_site_address();
     let prism = Prism::start(slipway, version);
     prism.furnish();
@@ -46,7 +46,7 @@ fn give_credentials(management: &Kubectl, kind: &str, fields: Value) {
 }
 
 /// A NutanixNodeClass with further `fields`, and a NodePool of the same name that removes no node by choice.
-fn class_and_pool(name: &str, fields: Value) -> [Value; 2] {
+pub fn class_and_pool(name: &str, fields: Value) -> [Value; 2] {
     let shapes = json!([
         {"name": "large", "cpu": 8, "memory": "32Gi", "pricePerHour": 0.3},
         {"name": "small", "cpu": 2, "memory": "4Gi", "pricePerHour": 0.05},
