@@ -283,3 +283,9 @@ fn text(value: &Value) -> String {
 fn items(value: Value) -> Vec<Value> {
     serde_json::from_value(value).unwrap()
 }
+
+/// In the format of Nutanix's own controllers. `kind` is `basic_auth` or `api_key`.
+pub fn credentials_secret(namespace: &str, name: &str, kind: &str, fields: Value) -> Value {
+    let data = json!({"credentials": json!([{"type": kind, "data": {"prismCentral": fields}}]).to_string()});
+    json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name, "namespace": namespace}, "stringData": data})
+}

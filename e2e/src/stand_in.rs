@@ -5,7 +5,7 @@ use std::fs::{self, File};
 use serde_json::{Value, json};
 
 use crate::installation::print_tail;
-use crate::prism::{PASSWORD, Prism, USERNAME};
+use crate::prism::{PASSWORD, Prism, USERNAME, credentials_secret};
 use crate::tools::Daemon;
 use crate::{Kubectl, Slipway};
 
@@ -33,9 +33,7 @@ pub fn cluster(slipway: &Slipway, prism: &Prism) -> Kubectl {
 }
 
 pub fn set_credentials(theirs: &Kubectl, kind: &str, fields: Value) {
-    let data = json!({"credentials": json!([{"type": kind, "data": {"prismCentral": fields}}]).to_string()});
-    let metadata = json!({"name": "nutanix-creds", "namespace": "kube-system"});
-    theirs.apply(&json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": data}));
+    theirs.apply(&credentials_secret("kube-system", "nutanix-creds", kind, fields));
 }
 
 /// With all that costs requests: custom labels, and topology from categories `region` and `zone`.

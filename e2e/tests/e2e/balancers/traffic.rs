@@ -180,7 +180,7 @@ fn a_neighbour_reaches_tcp_and_udp_services_by_pool_address_while_a_node_is_remo
     let names_client = |line: &io::Result<String>| {
         line.as_ref().is_ok_and(|line| line.starts_with("PROXY TCP6 2001:db8::1 2001:db8::10 "))
     };
-    until("the pod learns the client's address", first_line, names_client);
+    until("the pod learns the client's address", first_line, names_client).unwrap();
 
     let machine = format!("machine {staying} -n slipway-system");
     let addresses = management.get(&machine)["status"]["addresses"].clone();

@@ -7,7 +7,7 @@ mod launches;
 mod outages;
 
 use serde_json::{Value, json};
-use slipway_e2e::prism::{IMAGE, Kind, PASSWORD, Prism, SUBNET, USERNAME, Version};
+use slipway_e2e::prism::{IMAGE, Kind, PASSWORD, Prism, SUBNET, USERNAME, Version, credentials_secret};
 use slipway_e2e::{Kubectl, Slipway, until};
 
 use crate::manifests::*;
@@ -40,9 +40,7 @@ fn start_with(slipway: &mut Slipway, prism: &Prism, addons: Value) -> Kubectl {
 }
 
 fn give_credentials(management: &Kubectl, kind: &str, fields: Value) {
-    let data = json!({"credentials": json!([{"type": kind, "data": {"prismCentral": fields}}]).to_string()});
-    let metadata = json!({"name": "prism", "namespace": "slipway-system"});
-    management.apply(&json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": data}));
+    management.apply(&credentials_secret("slipway-system", "prism", kind, fields));
 }
 
 /// A NutanixNodeClass with further `fields`, and a NodePool of the same name that removes no node by choice.
