@@ -15,7 +15,8 @@ pub fn write_image(archive: &Path) {
     let name = FLANNEL_IMAGE.parse::<Name>().unwrap().to_string();
     let image = Image::new(&name, &[]).program_at("opt/bin/flanneld".into(), daemon).unwrap();
     let with = |image: Image, name| image.program(name, system_program(name).unwrap()).unwrap();
-    let image = ["busybox", "ip", "bridge", "nft", "xtables-nft-multi"].into_iter().fold(image, with);
+    // Debian's busybox would run its own `ip`, which the published image's shell does not.
+    let image = ["dash", "ip", "bridge", "nft", "xtables-nft-multi"].into_iter().fold(image, with);
     let image = image.link("iptables", "xtables-nft-multi").link("ip6tables", "xtables-nft-multi");
-    image.link("sh", "busybox").write(archive).unwrap();
+    image.link("sh", "dash").write(archive).unwrap();
 }

@@ -52,12 +52,16 @@ pub fn config(prism: &Prism) -> Value {
 
 /// As its kubelet registers it, before it is Ready. Some firmware spells the UUID in capitals.
 pub fn node(name: &str, vm: &str) -> Value {
+    let required = "architecture bootID containerRuntimeVersion kernelVersion kubeProxyVersion kubeletVersion \
+                    machineID operatingSystem osImage";
+    let mut info = Value::from_iter(required.split(' ').map(|field| (field, "")));
+    info["systemUUID"] = json!(vm.to_uppercase());
     json!({
         "apiVersion": "v1",
         "kind": "Node",
         "metadata": {"name": name},
         "spec": {"taints": [{"key": UNINITIALIZED, "value": "true", "effect": "NoSchedule"}]},
-        "status": {"nodeInfo": {"systemUUID": vm.to_uppercase()}},
+        "status": {"nodeInfo": info},
     })
 }
 

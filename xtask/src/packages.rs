@@ -19,6 +19,7 @@ pub const FOR_NODES: &[Need] = &[
 pub const IP: Need = ("ip", "iproute2");
 pub const FOR_TESTS: &[Need] = &[
     IP,
+    ("dash", "dash"),
     ("dnsmasq", "dnsmasq-base"),
     ("gcc", "gcc"),
     ("skopeo", "skopeo"),

@@ -103,7 +103,7 @@ impl Suite<'_> {
             Cloud::Nutanix(_) => apply_at_once(&self.team, &list(crate::nutanix::class_and_pool("default", json!({})))),
         }
         self.team.apply(&web("web", "hello"));
-        let machine = || self.slipway.management().get("machines -A")["items"][0].take();
+        let machine = || self.slipway.management().get("machines -A")["items"][0].clone();
         let is_known = |one: &Value| {
             one["status"]["addresses"].is_array() || text(&one["status"]["providerID"]).starts_with("simulated")
         };

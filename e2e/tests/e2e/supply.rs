@@ -45,7 +45,7 @@ fn a_type_that_is_smaller_than_promised_is_launched_once() {
     team.apply(&hungry);
     wait_for_replicas(&team, "hungry", 1);
     wait_for_types(&team, &["z1.large", "z1.xlarge"]);
-    let small = || team.get(&format!("nodeclaims -l {INSTANCE_TYPE}=z1.large"))["items"][0].take();
+    let small = || team.get(&format!("nodeclaims -l {INSTANCE_TYPE}=z1.large"))["items"][0].clone();
     until("its claim says so", small, |claim| condition(claim, "ConsistentStateFound")["status"] == "False");
 
     // It stays learnt once that node has gone.

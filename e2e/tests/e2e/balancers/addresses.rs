@@ -23,7 +23,8 @@ fn no_address_is_given_twice_across_pools_clusters_and_restarts_and_a_freed_one_
     expect_reason(&management, "addresspool lan", "NoInterface");
     management.patch("addresspool lan", json!({"spec": {"addresses": ["192.0.2.9-192.0.2.1"]}}));
     expect_reason(&management, "addresspool lan", "Invalid");
-    management.run("delete addresspools lan local");
+    management.run("delete addresspool lan");
+    management.patch("addresspool local", json!({"spec": {"autoAssign": false}}));
     management.apply(&pool("one", json!({"addresses": ["127.1.0.1-127.1.0.2"]})));
     management.apply(&pool("two", json!({"addresses": ["127.1.0.2/31"], "clusters": ["default/blue"]})));
     expect_reason(&management, "addresspool two", "Ready");

@@ -35,7 +35,7 @@ fn a_real_kubelet_joins_from_an_instance_s_user_data_and_deleting_the_cluster_le
     let instance = wait_for_instances(&account, 1).remove(0);
     let (id, address) = (text(&instance["InstanceId"]), text(&instance["PrivateIpAddress"]));
     let machine = Machine::boot(&slipway, "team", id, address.parse().ok(), &account.user_data(&instance));
-    let claim = || team.get("nodeclaims")["items"][0].take();
+    let claim = || team.get("nodeclaims")["items"][0].clone();
     let claim = until("the claim is ready", claim, |claim| condition(claim, "Ready")["status"] == "True");
     let node = team.get(&format!("node {id}"));
     assert_eq!((&claim["status"]["nodeName"], &claim["status"]["imageID"]), (&json!(id), &json!(account.image)));

@@ -93,7 +93,7 @@ impl<'a> Kubelets<'a> {
     #[track_caller]
     fn home_of(&self, workload: &str, wanted: impl Fn(&Value) -> bool) -> Value {
         let look = || {
-            let node = self.cluster.get(&format!("pods -l app={workload}"))["items"][0]["spec"]["nodeName"].take();
+            let node = self.cluster.get(&format!("pods -l app={workload}"))["items"][0]["spec"]["nodeName"].clone();
             self.account.instances().into_iter().find(|one| node == self.name_of(one).as_str())
         };
         self.until(&format!("{workload} has its node"), look, |home| home.as_ref().is_some_and(&wanted)).unwrap()
