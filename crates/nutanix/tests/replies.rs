@@ -1,4 +1,5 @@
 //! Real replies, and what is left of them when fields are missing.
+#![cfg(test)]
 
 use std::path::Path;
 
