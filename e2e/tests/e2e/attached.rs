@@ -96,6 +96,7 @@ fn an_attached_cluster_is_observed_yields_to_karpenter_and_keeps_its_machines() 
 }
 
 #[test]
+#[ignore = "slow: run by `cargo xtask test --full`"]
 fn only_a_safe_kubeconfig_of_the_same_cluster_is_followed() {
     let mut slipway = host_or_skip!();
     slipway.up();
@@ -151,6 +152,7 @@ fn only_a_safe_kubeconfig_of_the_same_cluster_is_followed() {
 }
 
 #[test]
+#[ignore = "slow: run by `cargo xtask test --full`"]
 fn karpenter_s_own_kinds_are_used_as_they_are() {
     let Some(kinds) = shared_data("karpenter/crds/v1.14.1") else { return };
     let mut slipway = host_or_skip!();

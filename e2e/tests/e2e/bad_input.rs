@@ -65,6 +65,7 @@ fn a_new_state_directory_prefers_a_recent_etcd_on_the_path() {
 }
 
 #[test]
+#[ignore = "slow: run by `cargo xtask test --full`"]
 fn faults_of_a_running_slipway_are_named_and_clear_when_mended() {
     let mut slipway = host_or_skip!();
     slipway.up();

@@ -80,6 +80,7 @@ fn upstream_s_manifests_and_recorded_replies_initialise_nodes() {
 }
 
 #[test]
+#[ignore = "slow: run by `cargo xtask test --full`"]
 fn nodes_follow_their_vms_and_go_only_when_prism_keeps_saying_so() {
     let mut slipway = host_or_skip!();
     slipway.up();

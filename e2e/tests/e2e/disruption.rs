@@ -76,6 +76,7 @@ fn many_nodes_become_one_and_one_becomes_two_unless_something_forbids_it() {
 }
 
 #[test]
+#[ignore = "slow: run by `cargo xtask test --full`"]
 fn pods_move_to_a_cheaper_pool_only_once_its_node_is_ready_and_still_of_use() {
     let mut slipway = host_or_skip!();
     let team = start_with_pool(&mut slipway, json!({}));
@@ -112,6 +113,7 @@ fn pods_move_to_a_cheaper_pool_only_once_its_node_is_ready_and_still_of_use() {
 }
 
 #[test]
+#[ignore = "slow: run by `cargo xtask test --full`"]
 fn a_node_is_replaced_for_drift_for_a_daemon_and_for_its_age_but_not_for_a_new_way_of_hashing() {
     let mut slipway = host_or_skip!();
     let team = start_with_pool(&mut slipway, json!({"consolidateAfter": "Never"}));
@@ -153,6 +155,7 @@ fn a_node_is_replaced_for_drift_for_a_daemon_and_for_its_age_but_not_for_a_new_w
 }
 
 #[test]
+#[ignore = "slow: run by `cargo xtask test --full`"]
 fn a_node_with_a_volume_of_its_own_outlasts_emptiness_drift_and_expiry() {
     let mut slipway = host_or_skip!();
     let team = start_with_pool(&mut slipway, json!({"consolidateAfter": "Never"}));

@@ -22,6 +22,7 @@ const DOCKER_S_RULES: [&str; 7] = [
 ];
 
 #[test]
+#[ignore = "slow: run by `cargo xtask test --full`"]
 fn a_chart_installs_on_an_ordinary_host_and_its_data_outlives_its_node_and_a_power_cut() {
     let mut slipway = host_or_skip!();
     let internet = Internet::around(&slipway);

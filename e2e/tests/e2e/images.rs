@@ -48,6 +48,7 @@ fn edition_in(team: &Kubectl, pod: &Value) -> String {
 }
 
 #[test]
+#[ignore = "slow: run by `cargo xtask test --full`"]
 fn pulls_use_mirrors_credentials_and_proxies_and_say_why_they_fail() {
     let mut slipway = host_or_skip!();
     let mut internet = Internet::around(&slipway);

@@ -64,6 +64,7 @@ fn karpenter_s_example_workloads_are_bound() {
 }
 
 #[test]
+#[ignore = "slow: run by `cargo xtask test --full`"]
 fn a_random_mix_of_constraints_is_bound_or_told_why_not() {
     bind_a_random_mix(1);
 }

@@ -20,6 +20,7 @@ fn machine(cluster_id: &str, name: &str, capacity_type: &str, class: &Value) -> 
 }
 
 #[test]
+#[ignore = "slow: run by `cargo xtask test --full`"]
 fn without_root_simulated_nodes_run_pods_fall_silent_and_outlast_a_restart() {
     let mut slipway = host_or_skip!();
     slipway.drop_root();
@@ -81,6 +82,7 @@ fn without_root_simulated_nodes_run_pods_fall_silent_and_outlast_a_restart() {
 }
 
 #[test]
+#[ignore = "slow: run by `cargo xtask test --full`"]
 fn a_sold_out_launch_is_not_repeated_and_counts_for_nothing() {
     let mut slipway = host_or_skip!();
     slipway.up();
@@ -112,6 +114,7 @@ fn a_sold_out_launch_is_not_repeated_and_counts_for_nothing() {
 }
 
 #[test]
+#[ignore = "slow: run by `cargo xtask test --full`"]
 fn a_real_catalogue_can_be_given() {
     let Some(file) = shared_data("catalog/ec2-us-east-1.csv") else { return };
     let mut slipway = host_or_skip!();

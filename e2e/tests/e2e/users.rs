@@ -118,6 +118,7 @@ fn whoever_ran_sudo_needs_it_no_more_and_nobody_else_gets_in() {
 }
 
 #[test]
+#[ignore = "slow: run by `cargo xtask test --full`"]
 fn scripts_can_repeat_themselves_set_limits_and_be_cancelled() {
     let slipway = host_or_skip!();
     refused(&slipway, "up --offline --detach --timeout 0s", 1, &["not ready after", "--timeout"]);
@@ -154,6 +155,7 @@ fn scripts_can_repeat_themselves_set_limits_and_be_cancelled() {
 }
 
 #[test]
+#[ignore = "slow: run by `cargo xtask test --full`"]
 fn a_full_disk_is_named_and_costs_no_data() {
     let slipway = host_or_skip!();
     NetNamespace::isolate_thread_mounts().unwrap();

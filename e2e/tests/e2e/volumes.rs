@@ -93,6 +93,7 @@ fn volumes_are_shared_by_nodes_follow_their_reclaim_policy_and_stay_in_their_dir
 }
 
 #[test]
+#[ignore = "slow: run by `cargo xtask test --full`"]
 fn a_cluster_can_refuse_deletion_or_leave_its_data_for_another_to_recover() {
     let mut slipway = host_or_skip!();
     slipway.up();

@@ -15,6 +15,7 @@ use crate::leftovers::HostNetwork;
 use crate::manifests::*;
 
 #[test]
+#[ignore = "slow: run by `cargo xtask test --full`"]
 fn pods_reach_the_internet_and_not_the_host_whatever_happens_to_resolvers_firewalls_and_routes() {
     let mut slipway = host_or_skip!();
     let internet = Internet::around(&slipway);

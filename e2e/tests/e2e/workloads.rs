@@ -90,6 +90,7 @@ fn two_nodes_have_pod_traffic_dns_logs_exec_and_balancers_and_go_with_their_pods
 }
 
 #[test]
+#[ignore = "slow: run by `cargo xtask test --full`"]
 fn a_departing_node_keeps_its_connections_until_they_end() {
     let mut slipway = host_or_skip!();
     slipway.up();

@@ -38,6 +38,7 @@ fn launched_by_karpenter(kubelets: &Kubelets, name: &str, eks_cluster: &str) -> 
 }
 
 #[test]
+#[ignore = "slow: run by `cargo xtask test --full`"]
 fn karpenter_s_nodes_are_taken_over_and_handed_back_and_no_other_is_touched() {
     let Some(crds) = shared_data("karpenter/crds/v1.14.1") else { return };
     let mut slipway = host_or_skip!();

@@ -16,6 +16,7 @@ fn wait_for_launched(team: &Kubectl, count: usize) {
 }
 
 #[test]
+#[ignore = "slow: run by `cargo xtask test --full`"]
 fn a_class_that_cannot_be_used_says_why_and_launches_nothing() {
     let mut slipway = host_or_skip!();
     let (account, team) = start_on_ec2(&mut slipway);
@@ -69,6 +70,7 @@ fn a_class_that_cannot_be_used_says_why_and_launches_nothing() {
 }
 
 #[test]
+#[ignore = "slow: run by `cargo xtask test --full`"]
 fn lost_replies_a_crash_and_shortages_buy_nothing_twice_and_only_our_own_leaks_are_collected() {
     let mut slipway = host_or_skip!();
     let (account, team) = start_on_ec2(&mut slipway);
@@ -111,7 +113,7 @@ fn lost_replies_a_crash_and_shortages_buy_nothing_twice_and_only_our_own_leaks_a
 }
 
 #[test]
-#[ignore = "takes minutes; run by `cargo xtask test --full`"]
+#[ignore = "slow: run by `cargo xtask test --full`"]
 fn machines_outlast_a_provider_that_points_elsewhere_for_a_while() {
     let mut slipway = host_or_skip!();
     let (account, team) = start_on_ec2(&mut slipway);
@@ -136,7 +138,7 @@ fn machines_outlast_a_provider_that_points_elsewhere_for_a_while() {
 }
 
 #[test]
-#[ignore = "takes minutes; run by `cargo xtask test --full`"]
+#[ignore = "slow: run by `cargo xtask test --full`"]
 fn five_hundred_launches_under_a_throttle_all_finish_and_none_twice() {
     let mut slipway = host_or_skip!();
     let (account, team) = start_on_ec2(&mut slipway);

@@ -77,6 +77,7 @@ fn a_real_kubelet_joins_from_an_instance_s_user_data_and_deleting_the_cluster_le
 }
 
 #[test]
+#[ignore = "slow: run by `cargo xtask test --full`"]
 fn each_generation_launches_is_replaced_for_a_new_image_and_is_drained_when_interrupted() {
     let mut slipway = host_or_skip!();
     let (account, team) = start_on_ec2(&mut slipway);

@@ -6,6 +6,7 @@ use slipway_e2e::prism::API_KEY;
 use super::*;
 
 #[test]
+#[ignore = "slow: run by `cargo xtask test --full`"]
 fn a_class_or_a_login_that_cannot_be_used_says_why_and_launches_nothing() {
     let mut slipway = host_or_skip!();
     let (prism, team) = start_on_nutanix(&mut slipway, Version::V4_0);

@@ -7,6 +7,7 @@ use slipway_e2e::prism::Fault;
 use super::*;
 
 #[test]
+#[ignore = "slow: run by `cargo xtask test --full`"]
 fn lost_replies_and_crashes_make_no_vm_twice_and_only_our_own_leaks_are_collected() {
     let mut slipway = host_or_skip!();
     let (prism, team) = start_on_nutanix(&mut slipway, Version::V4_0);
@@ -64,6 +65,7 @@ fn lost_replies_and_crashes_make_no_vm_twice_and_only_our_own_leaks_are_collecte
 }
 
 #[test]
+#[ignore = "slow: run by `cargo xtask test --full`"]
 fn a_full_cluster_is_passed_over_and_a_learned_address_is_used() {
     let mut slipway = host_or_skip!();
     let (prism, team) = start_on_nutanix(&mut slipway, Version::V4_2);

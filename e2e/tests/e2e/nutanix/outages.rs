@@ -51,6 +51,7 @@ fn lose_behind(prism: &Prism, vms: &[Value], faults: &[(Fault, usize)]) {
 }
 
 #[test]
+#[ignore = "slow: run by `cargo xtask test --full`"]
 fn a_node_goes_only_when_prism_itself_keeps_saying_that_its_vm_is_gone() {
     let mut slipway = host_or_skip!();
     let (prism, team) = start_on_nutanix(&mut slipway, Version::V4_2);

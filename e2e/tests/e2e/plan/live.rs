@@ -3,6 +3,7 @@
 use super::*;
 
 #[test]
+#[ignore = "slow: run by `cargo xtask test --full`"]
 fn a_running_cluster_is_planned_by_its_name_and_with_read_rights_by_its_context() {
     let mut slipway = host_or_skip!();
     slipway.up();
