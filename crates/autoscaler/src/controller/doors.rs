@@ -19,6 +19,9 @@ use crate::snapshot::Snapshot;
 
 /// How long a node that has started waits for its daemons.
 const PATIENCE_FOR_DAEMONS: Duration = Duration::from_secs(5);
+/// Daemons queue behind the other pending pods, and a node that fills up without them has to be replaced.
+const PATIENCE_PER_WAITING_POD: Duration = Duration::from_millis(10);
+const MOST_PATIENCE: Duration = Duration::from_secs(60);
 /// How long the successors of evicted pods get to appear, before another node is opened.
 const SHORTEST_TURN: Duration = Duration::from_millis(500);
 /// How long a pod that is slow to go can keep the next node shut.
@@ -92,7 +95,7 @@ impl Doors {
             let (started, expected) = (earlier.get(&member.name).copied().unwrap_or(now), &outlook.expected[node]);
             self.started.insert(member.name.clone(), started);
             next = Next::After(SHORTEST_TURN);
-            if !member.missing_daemons.is_empty() && now < started + PATIENCE_FOR_DAEMONS {
+            if !member.missing_daemons.is_empty() && now < started + patience_for_daemons(outlook.waiting) {
                 continue;
             }
             let is_its_turn = self.last_busy.is_none_or(|busy| now >= busy + SHORTEST_TURN);
@@ -105,6 +108,11 @@ impl Doors {
         }
         (due, next)
     }
+}
+
+fn patience_for_daemons(waiting: usize) -> Duration {
+    let queue = PATIENCE_PER_WAITING_POD.saturating_mul(waiting.try_into().unwrap_or(u32::MAX));
+    MOST_PATIENCE.min(PATIENCE_FOR_DAEMONS + queue)
 }
 
 /// Returns how many were not nominated yet. A pod that has been bound or deleted meanwhile refuses, and needs none.
@@ -120,4 +128,13 @@ async fn nominate(world: &World, node: &str, pods: &[Arc<PodRecord>]) -> Result<
     )
     .await
     .len())
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn daemons_are_awaited_longer_behind_a_long_queue_but_not_for_ever() {
+        let seconds = [0, 10, 5000, usize::MAX].map(|waiting| super::patience_for_daemons(waiting).as_secs());
+        assert_eq!(seconds, [5, 5, 55, 60]);
+    }
 }
