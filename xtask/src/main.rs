@@ -3,6 +3,7 @@
 mod go;
 mod packages;
 mod python;
+mod recap;
 mod shell;
 mod unpacked;
 
@@ -22,6 +23,11 @@ cargo xtask bench [PART]          measure docs/figures.md: all, or one of cluste
 cargo xtask lint                  check formatting and run the linters";
 
 const BENCHMARKS: [&str; 6] = ["clusters", "ec2", "forwarding", "nutanix", "planner", "rehearsal"];
+/// The slow tests that need the machine to themselves.
+const ALONE: [&str; 2] = [
+    "cgroup_v2::the_demo_passes_on_cgroup_v2_and_comes_back_after_a_reboot_into_systemd",
+    "simulated::a_thousand_nodes_carry_thirty_thousand_pods",
+];
 
 fn main() -> ExitCode {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
@@ -62,7 +68,7 @@ fn place_flags(arguments: &[String]) -> Vec<&String> {
 }
 
 fn test(arguments: &[String]) -> Outcome {
-    let (flags, names): (Vec<&String>, Vec<&String>) = arguments.iter().partition(|argument| *argument == "--full");
+    let (flags, names): (Vec<_>, Vec<_>) = arguments.iter().map(String::as_str).partition(|word| *word == "--full");
     let full = !flags.is_empty();
     packages::ensure(&[FOR_NODES, FOR_TESTS, if full { FOR_FULL_TESTS } else { &[] }].concat())?;
     // With the tests, so that dependencies have the features that `cargo test` gives them, and are built only once.
@@ -81,23 +87,32 @@ fn test(arguments: &[String]) -> Outcome {
     unpacked::cloud_init(&target_dir()?)?;
     flannel.join().map_err(|_| "the build of flannel has panicked")??;
 
-    let cargo_test = |options: &[&str]| {
+    let cargo_test = |options: &[&str], names: &[&str]| {
         let mut test = cargo("test");
         test.args(["--workspace", "--no-fail-fast"]);
         if let Some(sudo) = shell::sudo() {
             test.args(["--config", &format!("target.'cfg(unix)'.runner = {sudo:?}")]);
         }
-        test.arg("--").args(options).args(&names);
+        test.arg("--").args(options).args(names);
         test
     };
-    // Each end-to-end test runs several API servers, and an emulated guest needs the machine to itself.
-    run(&mut cargo_test(&["--test-threads=2"]))?;
-    if full {
-        unpacked::firewalld(&target_dir()?)?;
-        run(cargo_test(&["--test-threads=1", "--ignored"])
-            .env("SLIPWAY_TEST_KERNEL", unpacked::kernel(&target_dir()?)?))?;
+    // Each end-to-end test runs several API servers.
+    let mut options = vec!["--test-threads=2"];
+    if !full {
+        return recap::run(&mut cargo_test(&options, &names));
     }
-    Ok(())
+    unpacked::firewalld(&target_dir()?)?;
+    let kernel = unpacked::kernel(&target_dir()?)?;
+    options.extend(ALONE.iter().flat_map(|name| ["--skip", name]).chain(["--include-ignored"]));
+    let in_pairs = recap::run(&mut cargo_test(&options, &names));
+    let is_asked_for = |test: &&str| names.is_empty() || names.iter().any(|name| test.contains(name));
+    let alone = Vec::from_iter(ALONE.into_iter().filter(is_asked_for));
+    if alone.is_empty() {
+        return in_pairs;
+    }
+    let one_by_one =
+        recap::run(cargo_test(&["--test-threads=1", "--ignored"], &alone).env("SLIPWAY_TEST_KERNEL", kernel));
+    in_pairs.and(one_by_one)
 }
 
 fn bench(part: &str) -> Outcome {
