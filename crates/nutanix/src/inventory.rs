@@ -33,6 +33,8 @@ struct State {
     /// When the list was begun, and how long it took.
     listed: Option<(Instant, Duration)>,
     missing: HashMap<String, Missing>,
+    /// By id, when each VM was last changed by us. A list that was begun earlier shows it as it was before.
+    changed: HashMap<String, Instant>,
 }
 
 struct Missing {
@@ -70,11 +72,14 @@ impl Inventory {
     }
 
     pub fn insert(&self, vm: Vm) {
-        self.0.lock().insert(vm);
+        let mut state = self.0.lock();
+        state.changed.insert(vm.id.clone(), Instant::now());
+        state.insert(vm);
     }
 
     pub fn remove(&self, id: &str) {
         let mut state = self.0.lock();
+        state.changed.insert(id.to_owned(), Instant::now());
         state.vms.remove(id);
         state.aliases.values_mut().for_each(|vms| vms.retain(|vm| vm.id != id));
     }
@@ -98,7 +103,10 @@ impl State {
         }
     }
 
-    fn replace(&mut self, vms: Vec<Vm>, began: Instant) {
+    fn replace(&mut self, mut vms: Vec<Vm>, began: Instant) {
+        self.changed.retain(|_, when| *when > began);
+        vms.retain(|vm| !self.changed.contains_key(&vm.id));
+        vms.extend(self.changed.keys().filter_map(|id| self.vms.get(id)).map(|vm| Vm::clone(vm)));
         (self.vms, self.aliases, self.listed) = (HashMap::new(), HashMap::new(), Some((began, began.elapsed())));
         vms.into_iter().for_each(|vm| self.insert(vm));
     }
@@ -181,6 +189,19 @@ mod tests {
         assert_eq!(state.find("a"), Sighting::Unknown);
         assert!(state.is_due(&["a".into()], Duration::MAX));
         assert_eq!(list(state, &[]), Sighting::Gone);
+    }
+
+    #[test]
+    fn a_list_does_not_undo_what_we_did_while_it_was_read() {
+        let (inventory, began) = (Inventory::default(), Instant::now() - Duration::from_secs(1));
+        let vm = |id: &str, name: &str| Vm { id: id.into(), name: name.into(), ..Vm::default() };
+        let names = || Vec::from_iter(inventory.all().iter().map(|vm| vm.name.clone()));
+        inventory.insert(vm("a", "after"));
+        inventory.remove("b");
+        inventory.0.lock().replace(vec![vm("a", "before"), vm("b", "deleted")], began);
+        assert_eq!(names(), ["after"]);
+        inventory.0.lock().replace(vec![vm("a", "later")], Instant::now());
+        assert_eq!(names(), ["later"]);
     }
 
     #[test]
