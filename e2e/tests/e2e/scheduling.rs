@@ -179,7 +179,9 @@ fn the_first_node_to_start_goes_to_its_own_pod_and_not_to_those_that_have_waited
     let node = &mut pool["spec"]["template"]["spec"];
     node["requirements"] = json!([{"key": INSTANCE_TYPE, "operator": "In", "values": ["m5x.large"]}]);
     node["startupTaints"] = json!([{"key": "example.com/agent", "effect": "NoSchedule"}]);
-    apply_at_once(&team, &list([simulated_class("slow", json!({"keepStartupTaints": true})), pool]));
+    // Its pods stand for those at the end of a long queue.
+    let late = with(daemon_set("late", "10m"), json!({"schedulerName": "absent"}));
+    apply_at_once(&team, &list([late, simulated_class("slow", json!({"keepStartupTaints": true})), pool]));
     until("both nodes are held", || team.names("nodes -l slipway.dev/held").len(), |count| *count == 2);
     let mut claims = items(&team, "nodeclaims");
     claims.sort_by_key(|claim| claim["spec"]["resources"]["requests"]["cpu"] != "1900m");
@@ -187,6 +189,7 @@ fn the_first_node_to_start_goes_to_its_own_pod_and_not_to_those_that_have_waited
 
     team.run(&format!("taint node {first} example.com/agent-"));
     assert_eq!(team.ready_pod("large")["spec"]["nodeName"], first);
+    assert_eq!(items(&team, "pods -l app=late")[0]["status"]["nominatedNodeName"], first);
     team.run(&format!("taint node {second} example.com/agent-"));
     wait_for_replicas(&team, "small", 3);
     assert_eq!(team.names("nodeclaims").len(), 2);

@@ -1,6 +1,6 @@
 //! Makes the scheduler follow the plan. Left alone, it would give a new node to whichever pods came first.
 //!
-//! A new node is cordoned until its daemons are on it and its pending pods are nominated to it. Pods that are being
+//! A new node is cordoned until its daemons and its pending pods are on it, or nominated to it. Pods that are being
 //! moved cannot be nominated, since their successors are scheduled as soon as they exist. So their nodes are opened one
 //! at a time, and a pod is evicted only once its own is open: the only room that its successor finds is its own.
 
@@ -15,13 +15,13 @@ use slipway_operator::{Key, Next};
 use super::provision::Outlook;
 use super::{World, nodes, soonest, together};
 use crate::inventory::pod::{Place, PodRecord};
-use crate::snapshot::Snapshot;
+use crate::snapshot::{Member, Snapshot};
 
-/// How long a node that has started waits for its daemons.
+/// How long a node that has started waits for its daemons to be bound. A nomination keeps only their equals in priority
+/// from their room.
 const PATIENCE_FOR_DAEMONS: Duration = Duration::from_secs(5);
-/// Daemons queue behind the other pending pods, and a node that fills up without them has to be replaced.
-const PATIENCE_PER_WAITING_POD: Duration = Duration::from_millis(10);
-const MOST_PATIENCE: Duration = Duration::from_secs(60);
+/// And for their pods to exist. Until then nothing can keep their room, and a node that fills up has to be replaced.
+const PATIENCE_FOR_DAEMON_SETS: Duration = Duration::from_secs(30);
 /// How long the successors of evicted pods get to appear, before another node is opened.
 const SHORTEST_TURN: Duration = Duration::from_millis(500);
 /// How long a pod that is slow to go can keep the next node shut.
@@ -50,6 +50,10 @@ impl Doors {
     pub async fn open(&mut self, world: &World, snapshot: &Snapshot, outlook: &Outlook) -> Result<Next> {
         let (due, next) = self.due(snapshot, outlook, Instant::now());
         let mut outcomes = vec![Ok(next)];
+        // Daemons queue behind all other pending pods, which may take the scheduler minutes.
+        for member in snapshot.members.iter().filter(|member| self.started.contains_key(&member.name)) {
+            nominate(world, &member.name, &member.queued_daemons).await?;
+        }
         for node in due {
             let name = &snapshot.members[node].name;
             for _ in 0..NOMINATION_ROUNDS {
@@ -95,7 +99,7 @@ impl Doors {
             let (started, expected) = (earlier.get(&member.name).copied().unwrap_or(now), &outlook.expected[node]);
             self.started.insert(member.name.clone(), started);
             next = Next::After(SHORTEST_TURN);
-            if !member.missing_daemons.is_empty() && now < started + patience_for_daemons(outlook.waiting) {
+            if now < started + patience_for_daemons(member) {
                 continue;
             }
             let is_its_turn = self.last_busy.is_none_or(|busy| now >= busy + SHORTEST_TURN);
@@ -110,9 +114,12 @@ impl Doors {
     }
 }
 
-fn patience_for_daemons(waiting: usize) -> Duration {
-    let queue = PATIENCE_PER_WAITING_POD.saturating_mul(waiting.try_into().unwrap_or(u32::MAX));
-    MOST_PATIENCE.min(PATIENCE_FOR_DAEMONS + queue)
+fn patience_for_daemons(member: &Member) -> Duration {
+    match member.missing_daemons.len() {
+        0 => Duration::ZERO,
+        missing if missing <= member.queued_daemons.len() => PATIENCE_FOR_DAEMONS,
+        _ => PATIENCE_FOR_DAEMON_SETS,
+    }
 }
 
 /// Returns how many were not nominated yet. A pod that has been bound or deleted meanwhile refuses, and needs none.
@@ -128,13 +135,4 @@ async fn nominate(world: &World, node: &str, pods: &[Arc<PodRecord>]) -> Result<
     )
     .await
     .len())
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn daemons_are_awaited_longer_behind_a_long_queue_but_not_for_ever() {
-        let seconds = [0, 10, 5000, usize::MAX].map(|waiting| super::patience_for_daemons(waiting).as_secs());
-        assert_eq!(seconds, [5, 5, 55, 60]);
-    }
 }

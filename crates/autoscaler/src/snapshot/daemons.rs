@@ -5,12 +5,13 @@ use std::sync::Arc;
 
 use kube::ResourceExt;
 use slipway_api::quantity;
-use slipway_planner::{Demand, NodeState, Resources};
+use slipway_planner::{Demand, NodeState, Resources, Test};
 
 use super::Sorter;
 use crate::catalog::Catalog;
 use crate::inventory::pod::PodRecord;
 use crate::inventory::requests::raise;
+use crate::inventory::selectors::NODE_NAME;
 use crate::inventory::{Inventory, demand};
 
 pub struct Daemon {
@@ -39,6 +40,14 @@ pub fn all(inventory: &Inventory, catalog: &Catalog) -> (Vec<Daemon>, Vec<String
         }
     }
     (daemons, oversized)
+}
+
+/// The one node that a daemon's pod is made for.
+pub fn node_of(pod: &PodRecord) -> Option<&str> {
+    pod.family.demand.node_terms.iter().flatten().find_map(|one| match &one.test {
+        Test::In(names) if one.key == NODE_NAME => names.first().map(String::as_str),
+        _ => None,
+    })
 }
 
 impl Sorter<'_> {

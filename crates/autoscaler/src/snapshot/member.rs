@@ -41,6 +41,8 @@ pub struct Member {
     pub is_priced: bool,
     /// The groups and names of the DaemonSets whose pod it should have, and has not.
     pub missing_daemons: Vec<(usize, String)>,
+    /// The daemons' pods that are made for it, and that the scheduler has not bound yet.
+    pub queued_daemons: Vec<Arc<PodRecord>>,
     /// A bound volume whose data would be lost with it.
     pub volume: Option<String>,
 }

@@ -124,6 +124,11 @@ struct Sorter<'a> {
 impl<'a> Sorter<'a> {
     fn add(&mut self, pod: &'a Arc<PodRecord>, inventory: &Inventory, moment: &Moment) {
         let (role, is_live) = (pod.family.role, inventory.cluster_id.is_some());
+        // Its room is counted as that of a missing daemon.
+        if pod.family.is_daemon && !pod.is_bound() {
+            let own = daemons::node_of(pod).and_then(|node| find(&self.members, node)).filter(|_| pod.ends.is_none());
+            return own.into_iter().for_each(|node| self.members[node].queued_daemons.push(pod.clone()));
+        }
         let home = match &pod.place {
             Place::Bound(node) => find(&self.members, node),
             // The scheduler is making room for it there.
