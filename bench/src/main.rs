@@ -1,13 +1,14 @@
 //! Measures the figures in docs/figures.md, one part at a time.
 
-mod api;
 mod clusters;
 mod ec2;
 mod forwarding;
 mod measure;
 mod nutanix;
 mod planner;
+mod production;
 mod rehearsal;
+mod writes;
 
 use std::process::ExitCode;
 
@@ -19,6 +20,7 @@ fn main() -> ExitCode {
         ["nutanix"] => nutanix::run(),
         ["forwarding"] => forwarding::run(),
         ["forwarding", "gateway", address, server] => forwarding::serve_gateway(address, server),
+        ["production"] => production::run(),
         ["rehearsal"] => rehearsal::run(),
         ["planner", ref rest @ ..] => planner::run(rest),
         _ => usage(),
@@ -27,7 +29,7 @@ fn main() -> ExitCode {
 
 fn usage() -> ExitCode {
     eprintln!(
-        "slipway-bench clusters | ec2 | forwarding | nutanix | rehearsal\n\
+        "slipway-bench clusters | ec2 | forwarding | nutanix | production | rehearsal\n\
          slipway-bench planner [cost | speed | growth | consolidation]"
     );
     ExitCode::from(2)

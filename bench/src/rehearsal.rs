@@ -8,10 +8,10 @@ use std::time::{Duration, Instant};
 use serde_json::{Value, json};
 use slipway_e2e::{Kubectl, Slipway, eventually, tools, until};
 
-use crate::api::Api;
 use crate::measure::{median, report, spread};
 use crate::planner::priced::{self, DAEMON, Deployment};
 use crate::planner::scenario::Size;
+use slipway_e2e::api::Api;
 
 const LONE_PODS: usize = 15;
 const BURST: usize = 300;

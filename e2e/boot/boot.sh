@@ -3,9 +3,9 @@
 systemctl restart containerd.service
 outcome='done'
 # In place of a registry to pull from.
-if [ -e /image.tar ]; then
-  ctr --namespace=k8s.io images import /image.tar || outcome='the image cannot be imported'
-fi
+for image in /*.tar; do
+  [ ! -e "$image" ] || ctr --namespace=k8s.io images import "$image" || outcome="$image cannot be imported"
+done
 for stage in 'init --local' 'init' 'modules --mode=config' 'modules --mode=final'; do
   # shellcheck disable=SC2086
   PYTHONPATH=/opt/cloud-init/usr/lib/python3/dist-packages /usr/bin/python3 /opt/cloud-init/usr/bin/cloud-init $stage ||

@@ -8,11 +8,12 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use serde_json::{Value, json};
 use slipway_host::{Cgroup, Command, LAUNCH_ARGUMENT, Mount, NetNamespace, Network, Run, SEEDS, Sandbox, Spec, files};
-use slipway_programs::{NODE_PREFIX, PAUSE_IMAGE, Programs, Release};
+use slipway_programs::{NODE_PREFIX, PAUSE_IMAGE, Release};
 use slipway_provider_local::{node_mounts, sysctl_covers};
 
 use crate::installation::print_tail;
 use crate::lan::{self, Lan};
+use crate::production::images;
 use crate::tools::{self, Daemon, run, tool};
 use crate::{Slipway, built, flannel, system, until};
 
@@ -66,7 +67,7 @@ impl Machine {
         ];
         let mut machine = Self::unplugged(slipway, instance_id, address.unwrap_or(spare));
         machine.plug_in(network, link_address);
-        machine.switch_on(slipway, own)
+        machine.switch_on(slipway, Release::newest(), own)
     }
 
     /// The same for a VM on a LAN, which knows nothing of any cluster.
@@ -84,7 +85,32 @@ impl Machine {
             file(&format!("{drive}/user_data"), guest.user_data),
         ];
         own.extend(Path::new(FIRMWARE).exists().then(|| Mount::Tmpfs { at: FIRMWARE.into() }));
-        machine.switch_on(slipway, own)
+        machine.switch_on(slipway, Release::newest(), own)
+    }
+
+    /// One on a LAN that also has kubeadm, and the add-ons' images under their published names.
+    #[track_caller]
+    pub fn for_kubeadm(
+        slipway: &Slipway,
+        lan: &Lan,
+        release: &'static Release,
+        address: Ipv4Addr,
+        script: &str,
+    ) -> Self {
+        let machine = Self::unplugged(slipway, &address.to_string(), address);
+        lan.plug_in(&machine.dir, address);
+        fs::create_dir_all(machine.path("/")).unwrap();
+        for (index, image) in images::of_node(slipway).iter().enumerate() {
+            image.write(&machine.path(&format!("/{index}.tar"))).unwrap();
+        }
+        let own = vec![
+            machine_id(&format!("{:032x}", fastrand::u128(..))),
+            file("/etc/resolv.conf", &format!("nameserver {}\n", lan::HOST)),
+            file("/var/lib/cloud/seed/nocloud/meta-data", &json!({"instance-id": address}).to_string()),
+            file("/var/lib/cloud/seed/nocloud/user-data", script),
+            read_only(tool("kubeadm").get_program().into(), Path::new(NODE_PREFIX).join("bin/kubeadm")),
+        ];
+        machine.switch_on(slipway, release, own)
     }
 
     /// Where a file of its disk is on the host.
@@ -110,9 +136,9 @@ impl Machine {
     }
 
     #[track_caller]
-    fn switch_on(mut self, slipway: &Slipway, own: Vec<Mount>) -> Self {
+    fn switch_on(mut self, slipway: &Slipway, release: &'static Release, own: Vec<Mount>) -> Self {
         copy_images(&slipway.state_dir(), &self.path("/var/lib"));
-        self.start([image(slipway), own].concat());
+        self.start([image(slipway, release), own].concat());
         let look = || fs::read_to_string(self.path("/booted")).unwrap_or_default();
         assert_eq!(until("cloud-init has finished", look, |outcome| !outcome.is_empty()), "done\n");
         self
@@ -159,15 +185,13 @@ impl Drop for Machine {
 }
 
 /// The same for every machine of every cluster.
-fn image(slipway: &Slipway) -> Vec<Mount> {
-    let cache_dir = slipway.json("fetch")["cacheDir"].as_str().unwrap().into();
-    let programs = Programs { cache_dir, supplied: None, mirror: None, offline: true };
+fn image(slipway: &Slipway, release: &'static Release) -> Vec<Mount> {
     let (own, prefix) = (|name: &str| Path::new(IMAGE).join(name), Path::new(NODE_PREFIX));
     let containerd = include_str!("../boot/containerd.toml").replace("@PAUSE_IMAGE@", PAUSE_IMAGE);
     let cloud_init = tools::cache().cache_dir.join("cloud-init");
     assert!(cloud_init.is_dir(), "cloud-init is missing; run `cargo xtask test`");
 
-    let mut mounts = node_mounts(&programs, Release::newest()).unwrap();
+    let mut mounts = node_mounts(&slipway.programs(), release).unwrap();
     mounts.extend([
         Mount::Directory { at: "/var/log".into() },
         file("/etc/os-release", "ID=debian\n"),

@@ -11,6 +11,7 @@ use std::process::{Child, Command, Stdio};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use slipway_host::NetNamespace;
+use slipway_programs::Programs;
 use tempfile::TempDir;
 
 use crate::{Kubectl, built, outcome, system, until};
@@ -99,6 +100,12 @@ impl Slipway {
         let fetched = self.json("fetch");
         let newest = slipway_programs::Release::newest().version;
         fetched["programs"][newest][name].as_str().unwrap().into()
+    }
+
+    /// Those of every version that has been fetched.
+    pub fn programs(&self) -> Programs {
+        let cache_dir = self.json("fetch")["cacheDir"].as_str().unwrap().into();
+        Programs { cache_dir, supplied: None, mirror: None, offline: true }
     }
 
     pub fn command(&self, line: &str) -> Command {

@@ -1,5 +1,6 @@
 //! Drives the real `slipway` binary as a user would, for the end-to-end tests and the benchmarks.
 
+pub mod api;
 pub mod aws;
 pub mod boot;
 pub mod ec2;
@@ -10,6 +11,7 @@ pub mod internet;
 mod kubectl;
 pub mod lan;
 pub mod prism;
+pub mod production;
 pub mod stand_in;
 pub mod tools;
 

@@ -14,6 +14,13 @@ pub static HELM: Package = Package {
     files: &["bin/helm"],
 };
 
+pub static KUBEADM: Package = Package {
+    archive: "kubernetes-node-1.33.4-hc050d84_0.conda",
+    sha256: "9b18045f00f969cfd1691a7744bdd536e531c80b01178b73fadfc3fc181cb8aa",
+    size: 49_436_300,
+    files: &["bin/kubeadm"],
+};
+
 /// Only enough of Go to download the release that a module asks for.
 pub static GO: Package = Package {
     archive: "go-1.26.3-h1a1113d_0.conda",
@@ -32,6 +39,7 @@ pub fn cache() -> Programs {
 pub fn tool(name: &str) -> Command {
     let program: PathBuf = match name {
         "helm" => cache().package_dir(&HELM).join("bin/helm"),
+        "kubeadm" => cache().package_dir(&KUBEADM).join("bin/kubeadm"),
         "docker-registry" => cache().cache_dir.join("docker-registry/usr/bin/docker-registry"),
         "haproxy" => cache().cache_dir.join("haproxy/usr/sbin/haproxy"),
         _ => slipway_programs::system_program(name).unwrap(),

@@ -1,4 +1,4 @@
-//! Go, which builds flannel for the tests, and Karpenter's scheduler for a comparison.
+//! Go, which builds flannel, kine and konnectivity for the tests, and Karpenter's scheduler for a comparison.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -6,6 +6,8 @@ use std::process::Command;
 use crate::shell::{Outcome, output, run, workspace};
 
 pub const FLANNEL: &str = "e2e/flannel";
+pub const KINE: &str = "e2e/kine";
+pub const KONNECTIVITY: &str = "e2e/konnectivity";
 pub const KARPENTER: &str = "bench/karpenter";
 
 /// A module, and the root of a Go that is new enough for it.
@@ -36,11 +38,18 @@ impl Go {
         run(self.tool("go").args(["build", "-o"]).arg(program))
     }
 
-    /// Builds the module's one tool, with neither optimisation nor debugging information, which only take time.
+    /// Builds the module's tools into a file, or into a directory that ends in a slash, with neither optimisation nor debugging information, which only take time.
     pub fn build_tool(&self, program: &Path) -> Outcome {
         let quickly = ["-gcflags=all=-N -l -dwarf=false", "-ldflags=-s -w", "-buildvcs=false"];
         // Part of flannel is C.
-        run(self.tool("go").env("CGO_ENABLED", "1").arg("build").args(quickly).arg("-o").arg(program).arg("tool"))
+        run(self
+            .tool("go")
+            .env("CGO_ENABLED", if self.module == FLANNEL { "1" } else { "0" })
+            .arg("build")
+            .args(quickly)
+            .arg("-o")
+            .arg(program)
+            .arg("tool"))
     }
 
     fn tool(&self, name: &str) -> Command {

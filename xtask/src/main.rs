@@ -8,7 +8,7 @@ mod shell;
 mod unpacked;
 
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 
 use crate::go::Go;
@@ -19,10 +19,12 @@ use crate::shell::{Outcome, as_root, cargo, run};
 const USAGE: &str = "\
 cargo xtask demo [ARGS]           build, fetch, and run `slipway up --demo ARGS`
 cargo xtask test [--full] [NAME]  run the tests, or those that match NAME; --full adds the slow ones
-cargo xtask bench [PART]          measure docs/figures.md: all, or one of clusters, ec2, forwarding, nutanix, planner, rehearsal
+cargo xtask bench [PART]          measure docs/figures.md: all, or one of clusters, ec2, forwarding, nutanix, planner,
+                                  production, rehearsal
+cargo xtask image                 build Slipway's container image, as an OCI archive
 cargo xtask lint                  check formatting and run the linters";
 
-const BENCHMARKS: [&str; 6] = ["clusters", "ec2", "forwarding", "nutanix", "planner", "rehearsal"];
+const BENCHMARKS: [&str; 7] = ["clusters", "ec2", "forwarding", "nutanix", "planner", "production", "rehearsal"];
 /// The slow tests that need the machine to themselves.
 const ALONE: [&str; 2] = [
     "cgroup_v2::the_demo_passes_on_cgroup_v2_and_comes_back_after_a_reboot_into_systemd",
@@ -36,6 +38,7 @@ fn main() -> ExitCode {
         Some(("test", rest)) => test(rest),
         Some(("bench", [])) => BENCHMARKS.into_iter().try_for_each(bench),
         Some(("bench", [part])) if BENCHMARKS.contains(&part.as_str()) => bench(part),
+        Some(("image", [])) => image(),
         Some(("lint", [])) => lint(),
         _ => {
             eprintln!("{USAGE}");
@@ -101,6 +104,7 @@ fn test(arguments: &[String]) -> Outcome {
     if !full {
         return recap::run(&mut cargo_test(&options, &names));
     }
+    for_production(&slipway)?;
     unpacked::firewalld(&target_dir()?)?;
     let kernel = unpacked::kernel(&target_dir()?)?;
     options.extend(ALONE.iter().flat_map(|name| ["--skip", name]).chain(["--include-ignored"]));
@@ -113,6 +117,21 @@ fn test(arguments: &[String]) -> Outcome {
     let one_by_one =
         recap::run(cargo_test(&["--test-threads=1", "--ignored"], &alone).env("SLIPWAY_TEST_KERNEL", kernel));
     in_pairs.and(one_by_one)
+}
+
+/// What control planes as pods need besides.
+fn for_production(slipway: &Path) -> Outcome {
+    for (module, into) in [(go::KINE, "test-tools/kine/"), (go::KONNECTIVITY, "test-tools/konnectivity/")] {
+        Go::find(module, || Ok(slipway.with_file_name("fetch-test-tools")))?.build_tool(&target_dir()?.join(into))?;
+    }
+    unpacked::databases(&target_dir()?).map(drop)
+}
+
+fn image() -> Outcome {
+    let (programs, archive) = (build(&["--release"])?, target_dir()?.join("slipway.tar"));
+    run(Command::new(programs.join("write-image")).arg(programs.join("slipway")).arg(&archive))?;
+    println!("{}", archive.display());
+    Ok(())
 }
 
 fn bench(part: &str) -> Outcome {
@@ -129,6 +148,11 @@ fn bench(part: &str) -> Outcome {
     packages::ensure(&[FOR_NODES, &[IP]].concat())?;
     Python::ensure(&target_dir()?)?;
     run(as_root(&programs.join("slipway")).arg("fetch"))?;
+    if part == "production" {
+        run(as_root(&programs.join("slipway")).args(["fetch", "--kubernetes", "1.33"]))?;
+        run(&mut Command::new(programs.join("fetch-test-tools")))?;
+        for_production(&programs.join("slipway"))?;
+    }
     run(as_root(&programs.join("slipway-bench")).arg(part))
 }
 
@@ -138,7 +162,7 @@ fn lint() -> Outcome {
     run(cargo("clippy").args(["--locked", "--workspace", "--all-targets", "--", "-D", "warnings"]))?;
     run(Command::new("shellcheck")
         .args([".ci/run", "e2e/guest/init", "e2e/guest/first-boot.sh", "e2e/guest/second-boot.sh"])
-        .args(["e2e/boot/boot.sh", "crates/user-data/src/hosted/join.sh"])
+        .args(["e2e/boot/boot.sh", "e2e/boot/kubeadm.sh", "crates/user-data/src/hosted/join.sh"])
         .current_dir(shell::workspace()))?;
     Python::ensure(&target_dir()?)?.lint()?;
     Go::find(go::KARPENTER, || Ok(build(&["--all-targets"])?.join("fetch-test-tools")))?.lint()

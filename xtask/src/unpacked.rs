@@ -18,10 +18,28 @@ pub fn haproxy(target_dir: &Path) -> Outcome {
         return Ok(());
     }
     crate::packages::update();
-    let listing = Command::new("apt-cache").args(["depends", "haproxy"]).output()?.stdout;
+    install_libraries_of(&["haproxy"])
+}
+
+/// Installing them would start them as services.
+pub fn databases(target_dir: &Path) -> Outcome<PathBuf> {
+    once(target_dir.join("test-tools/databases"), |staging| {
+        let listing = String::from_utf8(Command::new("apt-cache").args(["depends", "postgresql"]).output()?.stdout)?;
+        let version = listing.lines().find_map(|line| line.trim().strip_prefix("Depends: postgresql-"));
+        let version = version.ok_or("the full tests need Debian's postgresql")?;
+        let (server, client) = (format!("postgresql-{version}"), format!("postgresql-client-{version}"));
+        let packages =
+            [&server, &client, "mariadb-server", "mariadb-server-core", "mariadb-client", "mariadb-client-core"];
+        packages.iter().try_for_each(|package| unpack(package, staging))?;
+        install_libraries_of(&packages)
+    })
+}
+
+fn install_libraries_of(packages: &[&str]) -> Outcome {
+    let listing = Command::new("apt-cache").arg("depends").args(packages).output()?.stdout;
     let listing = String::from_utf8_lossy(&listing);
     let needed = listing.lines().filter_map(|line| line.trim().strip_prefix("Depends: "));
-    let libraries = needed.filter(|package| package.starts_with("lib"));
+    let libraries = needed.filter(|package| package.starts_with("lib") && !package.ends_with("-perl"));
     run(crate::packages::apt().args(["install", "--yes", "--no-install-recommends", "--no-upgrade"]).args(libraries))
 }
 

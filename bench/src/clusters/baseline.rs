@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use rcgen::{CertificateParams, DnType, KeyPair};
 use slipway_e2e::Slipway;
 
-use crate::api::{Api, poll};
+use slipway_e2e::api::{Api, poll};
 
 pub struct Baseline {
     dir: tempfile::TempDir,

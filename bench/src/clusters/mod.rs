@@ -2,7 +2,6 @@
 
 mod baseline;
 
-use std::collections::BTreeMap;
 use std::process::ExitCode;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
@@ -11,9 +10,9 @@ use serde_json::{Value, json};
 use slipway_e2e::Slipway;
 use slipway_programs::BUSYBOX_IMAGE;
 
-use self::baseline::Baseline;
-use crate::api::{Api, poll};
+pub use self::baseline::Baseline;
 use crate::measure::{mebibytes, median, report, spread};
+use slipway_e2e::api::{Api, poll};
 
 const ROUNDS: usize = 7;
 const CLUSTERS: usize = 10;
@@ -35,7 +34,7 @@ pub fn run() -> ExitCode {
     let apis = fill(&slipway);
     eprintln!("letting {CLUSTERS} clusters settle, and then watching them for a minute");
     sleep(Duration::from_secs(30));
-    let writes = writes_during(&apis, Duration::from_secs(60));
+    let writes = crate::writes::during(&apis, || sleep(Duration::from_secs(60)));
     let loaded = mebibytes(slipway.pid(), "VmRSS");
 
     let b = median(&baseline);
@@ -117,26 +116,4 @@ fn run_pod(api: &Api) {
             .map(|pod| pod["status"]["phase"].clone())
     };
     poll("the pod runs", || phase().is_some_and(|phase| phase == "Running"));
-}
-
-/// Write requests by anyone, counted by the API servers themselves, whether or not they changed anything.
-fn writes_during(apis: &[Api], period: Duration) -> BTreeMap<String, f64> {
-    let count = || {
-        let mut totals = BTreeMap::<String, f64>::new();
-        for metrics in apis.iter().map(|api| api.get("/metrics").unwrap()) {
-            for line in metrics.lines().filter(|line| line.starts_with("apiserver_request_total{")) {
-                let label = |name: &str| line.split_once(&format!(",{name}=\"")).unwrap().1.split_once('"').unwrap().0;
-                if !["GET", "LIST", "WATCH"].contains(&label("verb")) && label("resource") != "leases" {
-                    let kind = format!("{} {}/{}", label("verb"), label("resource"), label("subresource"));
-                    *totals.entry(kind).or_default() += line.rsplit_once(' ').unwrap().1.parse::<f64>().unwrap();
-                }
-            }
-        }
-        assert!(!totals.is_empty(), "the metrics show none of the writes that set the clusters up");
-        totals
-    };
-    let before = count();
-    sleep(period);
-    let grown = count().into_iter().map(|(kind, total)| (total - before.get(&kind).unwrap_or(&0.0), kind));
-    grown.filter(|(growth, _)| *growth > 0.0).map(|(growth, kind)| (kind, growth)).collect()
 }

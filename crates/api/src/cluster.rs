@@ -11,6 +11,7 @@ use serde_json::Value;
 
 use crate::condition::Condition;
 use crate::duration::Span;
+use crate::machine::Joined;
 use crate::names;
 use crate::quantity::Resources;
 use crate::schema::rule;
@@ -37,8 +38,10 @@ pub const NETWORK_READY: &str = "NetworkReady";
 pub const STORAGE_READY: &str = "StorageReady";
 /// The reason of that condition while the StorageClass is there.
 pub const STORAGE_INSTALLED: &str = "Installed";
-/// False while the spec asks for something that the running cluster cannot follow.
+/// False while the running cluster has not followed the spec, or cannot.
 pub const UP_TO_DATE: &str = "UpToDate";
+/// A reason of that condition.
+pub const UNKNOWN_VERSION: &str = "UnknownVersion";
 
 /// A Kubernetes cluster with a hosted control plane, whose nodes come and go with its pods.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, CustomResource, JsonSchema)]
@@ -51,7 +54,8 @@ pub const UP_TO_DATE: &str = "UpToDate";
 #[schemars(extend("x-kubernetes-validations" = ClusterSpec::rules()))]
 #[serde(default, rename_all = "camelCase")]
 pub struct ClusterSpec {
-    /// The Kubernetes version, such as v1.34.3, or v1.33 for the pinned patch of that minor.
+    /// The Kubernetes version, such as v1.34.3, or v1.33 for the pinned patch of that minor. Raising it upgrades
+    /// the control plane, then the add-ons, and then the nodes.
     pub version: String,
     /// The Providers that it may take machines from. Absent: all of them.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -61,6 +65,9 @@ pub struct ClusterSpec {
     pub limits: Resources,
     pub network: Network,
     pub addons: Addons,
+    /// The DataStore that holds its objects. Changing it moves them. Absent: the default one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub data_store: Option<String>,
     /// How long after its creation it is deleted, such as 4h. Absent: never.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ttl: Option<Span>,
@@ -147,6 +154,7 @@ impl Default for ClusterSpec {
             limits: Resources::default(),
             network: Network::default(),
             addons: Addons::default(),
+            data_store: None,
             ttl: None,
             deletion_policy: DeletionPolicy::default(),
             controllers: None,
@@ -261,6 +269,9 @@ pub struct ClusterStatus {
     /// The version that is running.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub version: Option<String>,
+    /// Stands for the certificate authority that new nodes get.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub authority: Option<String>,
     /// Where users reach the API server.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub endpoint: Option<String>,
@@ -292,6 +303,7 @@ pub enum Phase {
     Pending,
     Starting,
     Ready,
+    Upgrading,
     Deleting,
 }
 
@@ -308,6 +320,12 @@ impl Cluster {
     pub fn version(&self) -> &str {
         let expected = if self.spec.is_attached() { "unknown" } else { &self.spec.version };
         self.status.as_ref().and_then(|status| status.version.as_deref()).unwrap_or(expected)
+    }
+
+    /// What a node that is launched now gets. An attached cluster has none.
+    pub fn joined(&self) -> Option<Joined> {
+        let status = self.status.as_ref()?;
+        Some(Joined { version: status.version.clone()?, authority: status.authority.clone()? })
     }
 
     pub fn phase(&self) -> Phase {

@@ -24,24 +24,31 @@ use serde_json::json;
 
 pub use address_pool::AddressPool;
 pub use cluster::Cluster;
-pub use kamaji::TenantControlPlane;
+pub use kamaji::{DataStore, TenantControlPlane};
 pub use karpenter::{NodeClaim, NodePool, Provisioner};
 pub use machine::Machine;
 pub use provider::{LocalNodeClass, Provider};
 
 /// The kinds that live in the management API. A Cluster that names no ranges gets those of `network`, if it has any.
-pub fn management_crds(network: &cluster::Network) -> Vec<CustomResourceDefinition> {
-    let (mut cluster, mut control_plane) = (Cluster::crd(), TenantControlPlane::crd());
+pub fn management_crds(network: &cluster::Network, hosted: kamaji::Hosted) -> Vec<CustomResourceDefinition> {
+    let mut cluster = Cluster::crd();
     let advice = "metadata.name must have up to 63 lower-case letters, digits and inner dashes";
     schema::restrict_names(&mut cluster, "a-z0-9", advice);
-    schema::restrict_names(&mut control_plane, "a-z", &format!("{advice}, and start with a letter"));
+    kamaji::refuse_downgrades(&mut cluster, ".spec.version", "status.version");
     schema::default_spec(&mut cluster);
     schema::set_default(&mut cluster, &["spec", "network"], json!(network));
     if !network.pods.is_empty() {
         schema::set_default(&mut cluster, &["spec", "network", "pods"], json!(network.pods));
     }
     schema::set_default(&mut cluster, &["spec", "network", "services"], json!(network.services));
-    vec![AddressPool::crd(), cluster, Machine::crd(), Provider::crd(), control_plane]
+    vec![
+        AddressPool::crd(),
+        cluster,
+        DataStore::crd(),
+        Machine::crd(),
+        Provider::crd(),
+        kamaji::control_plane_crd(hosted),
+    ]
 }
 
 /// The kinds that live in every cluster, beside the node classes of its providers.

@@ -83,11 +83,21 @@ pub struct MachineStatus {
     pub image_id: Option<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub addresses: Vec<IpAddr>,
+    /// What its cluster had when it was launched. Once that changes, it has drifted.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub joined: Option<Joined>,
     /// Its provider has it, switched off.
     #[serde(rename = "shutDown", skip_serializing_if = "std::ops::Not::not")]
     pub is_shut_down: bool,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Joined {
+    pub version: String,
+    /// As in the Cluster's status.
+    pub authority: String,
 }
 
 /// Pending until limits admit it, and Launching until the provider has it.
@@ -101,6 +111,10 @@ pub enum Phase {
 }
 
 impl Machine {
+    pub fn joined(&self) -> Option<&Joined> {
+        self.status.as_ref()?.joined.as_ref()
+    }
+
     pub fn provider_id(&self) -> Option<&str> {
         self.status.as_ref()?.provider_id.as_deref()
     }

@@ -1,25 +1,41 @@
 //! What `kubeadm init` leaves in a cluster, so that `kubeadm join` and the API server's calls to kubelets work.
 
-use std::net::SocketAddrV4;
+use std::collections::BTreeSet;
+use std::net::IpAddr;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use k8s_openapi::api::core::v1::ServiceAccount;
 use kube::Api;
 use kube::api::{ObjectMeta, PostParams};
 use serde_json::{Value, json};
+use slipway_api::kamaji::{TenantControlPlaneSpec, minor_of};
 use slipway_operator::Keeper;
 
-use crate::Session;
+use crate::description::{Role, commas};
+use crate::hosting::Address;
 use crate::kubeconfig::{encode, yaml};
 use crate::pki::{ADMIN_GROUP, KUBELET_CLIENT};
+use crate::{Session, kubelet_config};
 
 pub const JOINING_NODES: &str = "system:bootstrappers:kubeadm:default-node-token";
 const NODES: &str = "system:nodes";
 const RBAC: &str = "rbac.authorization.k8s.io";
 const CSR_ROLES: &str = "system:certificates.k8s.io:certificatesigningrequests";
 
-pub async fn keep(session: &Session, keeper: &mut Keeper) -> Result<()> {
-    keeper.keep("bootstrap", objects(session)?).await.map(drop)
+pub async fn keep(session: &Session, spec: &TenantControlPlaneSpec, keeper: &mut Keeper) -> Result<()> {
+    keeper.keep("bootstrap", objects(session, spec)?).await?;
+    let Some(advertised) = &session.place.advertised else { return Ok(()) };
+    let addresses = resolve(advertised, session.network.api_service_address().is_ipv4()).await?;
+    keeper.keep("bootstrap", api_endpoints(&addresses, advertised.port).into()).await.map(drop)
+}
+
+/// Those of the Service's family, if it has any.
+async fn resolve(server: &Address, is_ipv4: bool) -> Result<BTreeSet<IpAddr>> {
+    let found = tokio::net::lookup_host((server.host.as_str(), server.port)).await;
+    let found = found.with_context(|| format!("cannot resolve {}, for Service kubernetes", server.host))?;
+    let (same, other): (BTreeSet<_>, _) =
+        found.map(|address| address.ip()).partition(|address| address.is_ipv4() == is_ipv4);
+    Ok(if same.is_empty() { other } else { same })
 }
 
 /// Pods are refused until their ServiceAccount exists, and the controller manager takes a second to make it.
@@ -32,33 +48,24 @@ pub async fn admit_pods(session: &Session) -> Result<()> {
     }
 }
 
-fn objects(session: &Session) -> Result<Vec<Value>> {
+fn objects(session: &Session, spec: &TenantControlPlaneSpec) -> Result<Vec<Value>> {
     let network = &session.network;
     let cluster =
         json!({"server": session.site_server(), "certificate-authority-data": encode(session.authority_pem())});
     let cluster_info = json!({"apiVersion": "v1", "kind": "Config", "clusters": [{"name": "", "cluster": cluster}]});
     let kubeadm = json!({
-        "apiVersion": "kubeadm.k8s.io/v1beta4",
+        "apiVersion": if minor_of(&session.version) < Some(31) { "kubeadm.k8s.io/v1beta3" } else { "kubeadm.k8s.io/v1beta4" },
+        "clusterName": session.place.cluster_name,
         "kind": "ClusterConfiguration",
         "kubernetesVersion": session.version,
-        "controlPlaneEndpoint": session.site_address(),
+        "controlPlaneEndpoint": session.place.for_nodes.to_string(),
         "networking": {
             "dnsDomain": network.cluster_domain,
-            "podSubnet": network.pod_range(),
-            "serviceSubnet": network.service_range(),
+            "podSubnet": commas(network.pod_ranges()),
+            "serviceSubnet": commas(network.service_ranges()),
         },
     });
-    let kubelet = json!({
-        "apiVersion": "kubelet.config.k8s.io/v1beta1",
-        "kind": "KubeletConfiguration",
-        "authentication": {"x509": {"clientCAFile": "/etc/kubernetes/pki/ca.crt"}},
-        "cgroupDriver": "systemd",
-        "clusterDNS": [network.dns_service_address()],
-        "clusterDomain": network.cluster_domain,
-        "rotateCertificates": true,
-        "serverTLSBootstrap": true,
-        "staticPodPath": "/etc/kubernetes/manifests",
-    });
+    let kubelet = kubelet_config::render(spec, session.role == Role::OfCluster)?;
 
     let mut objects = vec![
         cluster_role("kubeadm:get-nodes", json!([{"apiGroups": [""], "resources": ["nodes"], "verbs": ["get"]}])),
@@ -82,27 +89,26 @@ fn objects(session: &Session) -> Result<Vec<Value>> {
         objects.push(config_map(namespace, name, json!({key: yaml(&content)?})));
         objects.extend(config_map_readers(namespace, name, role, readers));
     }
-    objects.extend(session.site.iter().flat_map(|site| api_endpoints(site.address)));
     Ok(objects)
 }
 
-/// What stands behind Service `kubernetes`. Without a site address, the API server writes these itself.
-fn api_endpoints(address: SocketAddrV4) -> [Value; 2] {
+/// What stands behind Service `kubernetes`. Where nothing is advertised, the API server writes these itself.
+fn api_endpoints(addresses: &BTreeSet<IpAddr>, port: u16) -> [Value; 2] {
     let metadata = |labels: Value| json!({"namespace": "default", "name": "kubernetes", "labels": labels});
-    let ports = json!([{"name": "https", "port": address.port(), "protocol": "TCP"}]);
+    let ports = json!([{"name": "https", "port": port, "protocol": "TCP"}]);
     [
         json!({
             "apiVersion": "v1",
             "kind": "Endpoints",
             "metadata": metadata(json!({"endpointslice.kubernetes.io/skip-mirror": "true"})),
-            "subsets": [{"addresses": [{"ip": address.ip()}], "ports": ports}],
+            "subsets": [{"addresses": Vec::from_iter(addresses.iter().map(|ip| json!({"ip": ip}))), "ports": ports}],
         }),
         json!({
             "apiVersion": "discovery.k8s.io/v1",
             "kind": "EndpointSlice",
             "metadata": metadata(json!({"kubernetes.io/service-name": "kubernetes"})),
-            "addressType": "IPv4",
-            "endpoints": [{"addresses": [address.ip()], "conditions": {"ready": true}}],
+            "addressType": if addresses.iter().all(IpAddr::is_ipv4) { "IPv4" } else { "IPv6" },
+            "endpoints": Vec::from_iter(addresses.iter().map(|ip| json!({"addresses": [ip], "conditions": {"ready": true}}))),
             "ports": ports,
         }),
     ]
@@ -141,6 +147,6 @@ pub fn group(name: &str) -> Value {
     json!({"apiGroup": RBAC, "kind": "Group", "name": name})
 }
 
-fn user(name: &str) -> Value {
+pub fn user(name: &str) -> Value {
     json!({"apiGroup": RBAC, "kind": "User", "name": name})
 }

@@ -1,13 +1,20 @@
 //! What a control plane consists of, however it is hosted: programs, flags and files.
 
-use std::net::SocketAddr;
+use std::collections::BTreeSet;
+use std::sync::Arc;
 
-use slipway_api::kamaji::NetworkProfile;
+use slipway_api::kamaji::{ByContainer, Driver, TenantControlPlaneSpec};
 use slipway_api::names;
-use slipway_programs::Release;
 
+use crate::datastore::Settings;
+use crate::hosting::Place;
 use crate::pki::{FRONT_PROXY_CLIENT, Pki};
-use crate::site::{Site, egress};
+
+/// The API server's flags that `extraArgs` cannot replace, by how they start.
+const FIXED: &str = "advertise-address client-ca-file enable-admission-plugins etcd-ca etcd-cert etcd-compaction etcd-key \
+    etcd-prefix etcd-servers kubelet-client- kubelet-preferred-address-types proxy-client- requestheader-allowed-names \
+    requestheader-client-ca-file secure-port service-account-key-file service-account-signing-key-file \
+    service-cluster-ip-range tls-cert-file tls-private-key-file";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Component {
@@ -26,11 +33,24 @@ impl Component {
             Self::Scheduler => "kube-scheduler",
         }
     }
+
+    /// Its share of a setting that each container has.
+    pub fn share<T>(self, all: &Option<ByContainer<T>>) -> Option<&T> {
+        let all = all.as_ref()?;
+        match self {
+            Self::ApiServer => all.api_server.as_ref(),
+            Self::ControllerManager => all.controller_manager.as_ref(),
+            Self::Scheduler => all.scheduler.as_ref(),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Role {
-    Tenant,
+    /// Its nodes are Machines, so Slipway can vouch for their kubelets.
+    OfCluster,
+    /// Applied by an administrator, whose nodes expect what Kamaji gives them.
+    Direct,
     /// Stores Slipway's own objects, and never has nodes or pods.
     Management,
 }
@@ -39,92 +59,108 @@ pub enum Role {
 pub struct Description {
     pub id: String,
     pub role: Role,
-    pub release: &'static Release,
-    pub network: NetworkProfile,
-    /// Where the API server listens, in its own network.
-    pub address: SocketAddr,
-    /// Where nodes elsewhere reach it, if they can.
-    pub site: Option<Site>,
+    pub version: String,
+    /// As far as the hosting honours it.
+    pub spec: TenantControlPlaneSpec,
+    /// Its replicas do not run, whatever the spec says.
+    pub is_stopped: bool,
+    pub place: Place,
+    pub storage: Storage,
     pub pki: Pki,
 }
 
+pub struct Storage {
+    pub main: Arc<Settings>,
+    pub prefix: String,
+    /// Each with the resource that it holds.
+    pub overrides: Vec<(String, Arc<Settings>)>,
+}
+
 /// The names in the API server's certificate.
-pub fn serving_hosts(id: &str, network: &NetworkProfile, address: SocketAddr, site: Option<&Site>) -> Vec<String> {
-    let usual =
-        ["localhost", "127.0.0.1", "kubernetes", "kubernetes.default", "kubernetes.default.svc"].map(str::to_owned);
-    let own = [
-        format!("kubernetes.default.svc.{}", network.cluster_domain),
-        names::server_name(id),
-        network.api_service_address().to_string(),
-        address.ip().to_string(),
-    ];
-    let mut hosts = [&usual[..], &own, &network.cert_sans].concat();
-    hosts.extend(site.map(|site| site.address.ip().to_string()));
-    hosts.sort();
-    hosts.dedup();
-    hosts
+pub fn serving_hosts(spec: &TenantControlPlaneSpec, place: &Place, server_name: Option<&str>) -> Vec<String> {
+    let network = &spec.network_profile;
+    let usual = ["localhost", "127.0.0.1", "kubernetes", "kubernetes.default", "kubernetes.default.svc"];
+    let own = [format!("kubernetes.default.svc.{}", network.cluster_domain), network.api_service_address().to_string()];
+    let given = own.iter().chain(&network.cert_sans).chain(&place.hosts).map(String::as_str);
+    BTreeSet::from_iter(given.chain(usual).chain(server_name)).into_iter().map(str::to_owned).collect()
+}
+
+/// Takes out of the API server's `extraArgs` those that would cut it off from its keys or its data, and names them.
+pub fn overrule(spec: &mut TenantControlPlaneSpec) -> Vec<String> {
+    let (mut overruled, mut is_dropped) = (Vec::new(), false);
+    let given = spec.control_plane.deployment.extra_args.iter_mut().flat_map(|all| &mut all.api_server);
+    for arguments in given {
+        arguments.retain(|argument| {
+            // Any other argument is the value of the flag before it.
+            if let Some(name) = flag_name(argument) {
+                is_dropped = FIXED.split(' ').any(|start| name.starts_with(start));
+                overruled
+                    .extend(is_dropped.then(|| format!("--{name} in controlPlane.deployment.extraArgs.apiServer")));
+            }
+            !is_dropped
+        });
+    }
+    overruled
+}
+
+fn flag_name(argument: &str) -> Option<&str> {
+    argument.strip_prefix("--")?.split('=').next()
+}
+
+/// The user's come last, and replace ours of the same name.
+pub fn arguments(ours: Flags, theirs: &[String]) -> Vec<String> {
+    let given = BTreeSet::from_iter(theirs.iter().filter_map(|argument| flag_name(argument)));
+    let is_replaced =
+        |name: &str| given.contains(name) || (name == "authorization-mode" && given.contains("authorization-config"));
+    let kept = ours.into_iter().filter(|(name, _)| !is_replaced(name));
+    kept.map(|(name, value)| format!("--{name}={value}")).chain(theirs.iter().cloned()).collect()
 }
 
 impl Description {
-    /// Names and contents.
-    pub fn files(&self) -> impl Iterator<Item = (&str, &str)> {
-        let keys = self.pki.0.iter().map(|(name, text)| (name.as_str(), text.as_str()));
-        keys.chain(self.has_egress().then_some((egress::FILE, egress::CONFIGURATION)))
-    }
-
-    /// In the host's network it reaches kubelets by itself.
-    fn has_egress(&self) -> bool {
-        self.site.as_ref().is_some_and(|site| site.network.is_some())
-    }
-
-    pub fn flags(&self, component: Component, datastore_url: &str) -> Vec<String> {
-        let flags = match component {
-            Component::ApiServer => self.api_server(datastore_url),
-            Component::ControllerManager => {
-                [client_flags("controller-manager.conf"), self.controller_manager()].concat()
-            }
-            Component::Scheduler => client_flags("scheduler.conf"),
+    /// `of_hosting` says where the component listens, and how the API server reaches its DataStore.
+    pub fn arguments(&self, component: Component, of_hosting: Flags) -> Vec<String> {
+        let own = match component {
+            Component::ApiServer => [self.api_server(), self.storage_flags()].concat(),
+            Component::ControllerManager => [client_flags(component), self.controller_manager()].concat(),
+            Component::Scheduler => client_flags(component),
         };
-        flags.into_iter().map(|(name, value)| format!("--{name}={value}")).collect()
+        let theirs = component.share(&self.spec.control_plane.deployment.extra_args);
+        arguments([own, of_hosting].concat(), theirs.map_or(&[], Vec::as_slice))
     }
 
-    fn api_server(&self, datastore_url: &str) -> Flags {
-        let address = self.address.ip().to_string();
-        // An Endpoints object cannot hold a loopback address, and the API server would not write the site's port.
-        let keeps_endpoints = !self.address.ip().is_loopback() && self.site.is_none();
+    pub fn replicas(&self) -> u16 {
+        if self.is_stopped { 0 } else { self.spec.control_plane.deployment.replicas }
+    }
+
+    fn api_server(&self) -> Flags {
+        let (network, kubernetes) = (&self.spec.network_profile, &self.spec.kubernetes);
+        let mut plugins = BTreeSet::from_iter(kubernetes.admission_controllers.iter().map(String::as_str));
+        plugins.extend((self.role != Role::Direct).then_some("NodeRestriction"));
+        let address_types = kubernetes.kubelet.preferred_address_types.iter().map(|kind| format!("{kind:?}"));
+        // An Endpoints object cannot hold a loopback address, and the API server would write only its own port.
+        let keeps_endpoints = !self.place.listen.ip().is_loopback() && self.place.advertised.is_none();
         let mut all = flags(&[
-            ("bind-address", &address),
-            ("advertise-address", &address),
-            ("secure-port", &self.address.port().to_string()),
+            ("secure-port", &self.place.listen.port().to_string()),
             ("endpoint-reconciler-type", if keeps_endpoints { "lease" } else { "none" }),
-            ("service-cluster-ip-range", &self.network.service_range().to_string()),
-            ("etcd-servers", datastore_url),
-            ("etcd-prefix", &format!("/{}", self.id)),
-            ("etcd-cafile", "datastore-ca.crt"),
-            ("etcd-certfile", "datastore-client.crt"),
-            ("etcd-keyfile", "datastore-client.key"),
-            // The store is shared, and compacts itself.
-            ("etcd-compaction-interval", "0"),
-            ("client-ca-file", "ca.crt"),
+            ("service-cluster-ip-range", &commas(network.service_ranges())),
+            ("client-ca-file", "ca-bundle.crt"),
             ("tls-cert-file", "apiserver.crt"),
             ("tls-private-key-file", "apiserver.key"),
             ("service-account-key-file", "sa.pub"),
             ("service-account-signing-key-file", "sa.key"),
-            ("service-account-issuer", &format!("https://kubernetes.default.svc.{}", self.network.cluster_domain)),
+            // As in Kamaji, it does not follow the cluster's domain.
+            ("service-account-issuer", &format!("https://kubernetes.default.svc.{}", names::CLUSTER_DOMAIN)),
             ("authorization-mode", "Node,RBAC"),
-            ("enable-admission-plugins", "NodeRestriction"),
+            ("enable-admission-plugins", &commas(plugins)),
             ("enable-bootstrap-token-auth", "true"),
             ("allow-privileged", "true"),
             ("profiling", "false"),
-            // On the pinned etcd this estimate, new in 1.34, never succeeds and logs a line each time.
-            ("feature-gates", if self.release.minor() == "1.33" { "" } else { "SizeBasedListCostEstimate=false" }),
-            ("kubelet-certificate-authority", "ca.crt"),
             ("kubelet-client-certificate", "apiserver-kubelet-client.crt"),
             ("kubelet-client-key", "apiserver-kubelet-client.key"),
-            ("kubelet-preferred-address-types", "InternalIP,ExternalIP,Hostname"),
+            ("kubelet-preferred-address-types", &commas(address_types)),
             // No kube-proxy runs beside it, so it must call webhooks and aggregated APIs at their pods.
             ("enable-aggregator-routing", "true"),
-            ("requestheader-client-ca-file", "front-proxy-ca.crt"),
+            ("requestheader-client-ca-file", "front-proxy-ca-bundle.crt"),
             ("requestheader-allowed-names", FRONT_PROXY_CLIENT),
             ("requestheader-username-headers", "X-Remote-User"),
             ("requestheader-group-headers", "X-Remote-Group"),
@@ -134,53 +170,98 @@ impl Description {
             // Otherwise open watches hold up a stop for a minute.
             ("shutdown-watch-termination-grace-period", "1s"),
         ]);
-        all.extend(self.has_egress().then(|| ("egress-selector-config-file", egress::FILE.to_owned())));
+        // kubeadm's kubelets sign their own certificates.
+        all.extend((self.role != Role::Direct).then(|| ("kubelet-certificate-authority", "ca-bundle.crt".to_owned())));
+        all
+    }
+
+    fn storage_flags(&self) -> Flags {
+        let Storage { main, prefix, overrides } = &self.storage;
+        let mut all = flags(&[("etcd-prefix", prefix)]);
+        if main.driver == Driver::Etcd {
+            all.extend(flags(&[
+                ("etcd-cafile", "datastore-ca.crt"),
+                ("etcd-certfile", "datastore-client.crt"),
+                ("etcd-keyfile", "datastore-client.key"),
+                // The store is shared, and compacts itself.
+                ("etcd-compaction-interval", "0"),
+            ]));
+        }
+        if !overrides.is_empty() {
+            let each = overrides.iter().map(|(resource, store)| format!("{resource}#{}", store.urls().join(";")));
+            all.push(("etcd-servers-overrides", commas(each)));
+        }
         all
     }
 
     fn controller_manager(&self) -> Flags {
+        let network = &self.spec.network_profile;
         let common = flags(&[
             ("use-service-account-credentials", "true"),
             ("service-account-private-key-file", "sa.key"),
-            ("root-ca-file", "ca.crt"),
-            // On the pinned etcd every streaming list fails, and is then repeated as a plain one.
-            ("feature-gates", "WatchListClient=false"),
+            ("root-ca-file", "ca-bundle.crt"),
         ]);
         let by_role = match self.role {
             Role::Management => flags(&[("controllers", "namespace,garbagecollector,clusterrole-aggregation")]),
-            Role::Tenant => flags(&[
+            Role::OfCluster | Role::Direct => flags(&[
                 ("controllers", "*,bootstrapsigner,tokencleaner"),
-                ("cluster-name", &self.id),
+                ("cluster-name", &self.place.cluster_name),
                 ("cluster-signing-cert-file", "ca.crt"),
                 ("cluster-signing-key-file", "ca.key"),
                 ("allocate-node-cidrs", "true"),
-                ("cluster-cidr", &self.network.pod_range().to_string()),
-                ("service-cluster-ip-range", &self.network.service_range().to_string()),
-                // It would run any program that it found there.
-                ("flex-volume-plugin-dir", EMPTY_DIR),
+                ("cluster-cidr", &commas(network.pod_ranges())),
+                ("service-cluster-ip-range", &commas(network.service_ranges())),
             ]),
         };
         [common, by_role].concat()
     }
 }
 
-/// A directory that hosting must provide beside the files.
-pub const EMPTY_DIR: &str = "empty";
+pub type Flags = Vec<(&'static str, String)>;
 
-type Flags = Vec<(&'static str, String)>;
-
-fn flags(list: &[(&'static str, &str)]) -> Flags {
+pub fn flags(list: &[(&'static str, &str)]) -> Flags {
     list.iter().map(|(name, value)| (*name, (*value).to_owned())).collect()
 }
 
-fn client_flags(kubeconfig: &str) -> Flags {
-    flags(&[
-        ("kubeconfig", kubeconfig),
-        ("secure-port", "0"),
-        // There is only ever one, and after a crash it would wait for its own lease to expire.
-        ("leader-elect", "false"),
-        // At the default rate a start takes five seconds longer.
-        ("kube-api-qps", "200"),
-        ("kube-api-burst", "300"),
-    ])
+pub fn commas(items: impl IntoIterator<Item = impl ToString>) -> String {
+    Vec::from_iter(items.into_iter().map(|item| item.to_string())).join(",")
+}
+
+pub fn kubeconfig_of(component: Component) -> &'static str {
+    if component == Component::Scheduler { "scheduler.conf" } else { "controller-manager.conf" }
+}
+
+fn client_flags(component: Component) -> Flags {
+    // At the default rate a start takes five seconds longer.
+    flags(&[("kubeconfig", kubeconfig_of(component)), ("kube-api-qps", "200"), ("kube-api-burst", "300")])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn words(line: &str) -> Vec<String> {
+        line.split(' ').map(str::to_owned).collect()
+    }
+
+    #[test]
+    fn the_user_s_flags_win_and_keep_their_order_and_repeats() {
+        let ours = flags(&[("profiling", "false"), ("issuer", "ours"), ("authorization-mode", "RBAC")]);
+        let theirs = words("--issuer=b --authorization-config /file --issuer=a");
+        assert_eq!(
+            arguments(ours, &theirs).join(" "),
+            "--profiling=false --issuer=b --authorization-config /file --issuer=a"
+        );
+    }
+
+    #[test]
+    fn flags_that_would_cut_the_api_server_off_are_named_and_dropped_with_their_values() {
+        let mut spec = TenantControlPlaneSpec::default();
+        let api_server = Some(words("--etcd-prefix /other --v 2 --secure-port=1 --etcd-healthcheck-timeout=5s"));
+        spec.control_plane.deployment.extra_args = Some(ByContainer { api_server, ..ByContainer::default() });
+        let named = Vec::from_iter(overrule(&mut spec).iter().map(|text| words(text).remove(0)));
+        assert_eq!(named, ["--etcd-prefix", "--secure-port"]);
+        let left = Component::ApiServer.share(&spec.control_plane.deployment.extra_args).unwrap();
+        assert_eq!(*left, words("--v 2 --etcd-healthcheck-timeout=5s"));
+    }
 }

@@ -9,7 +9,7 @@ use crate::pki::Pair;
 
 pub struct Kubeconfig {
     pub server: String,
-    pub server_name: String,
+    pub server_name: Option<String>,
     pub authority: String,
     pub user: Pair,
 }
@@ -17,14 +17,14 @@ pub struct Kubeconfig {
 impl Kubeconfig {
     /// As YAML, with `name` for its cluster, user and context.
     pub fn render(&self, name: &str) -> Result<String> {
+        let mut cluster = json!({"server": self.server, "certificate-authority-data": encode(&self.authority)});
+        if let Some(server_name) = &self.server_name {
+            cluster["tls-server-name"] = json!(server_name);
+        }
         yaml(&json!({
             "apiVersion": "v1",
             "kind": "Config",
-            "clusters": [{"name": name, "cluster": {
-                "server": self.server,
-                "tls-server-name": self.server_name,
-                "certificate-authority-data": encode(&self.authority),
-            }}],
+            "clusters": [{"name": name, "cluster": cluster}],
             "users": [{"name": name, "user": {
                 "client-certificate-data": encode(&self.user.certificate),
                 "client-key-data": encode(&self.user.key),
@@ -34,7 +34,7 @@ impl Kubeconfig {
         }))
     }
 
-    /// Reads what [`Self::render`] wrote.
+    /// Reads what [`Self::render`] or Kamaji wrote.
     pub fn parse(text: &str) -> Result<Self> {
         // The parser's own message would quote the text, which holds a key.
         let config: Value = serde_saphyr::from_str(text).ok().context("a kubeconfig is not YAML")?;
@@ -42,7 +42,7 @@ impl Kubeconfig {
         let decoded = |path: &str| anyhow::Ok(String::from_utf8(STANDARD.decode(field(path)?)?)?);
         Ok(Self {
             server: field("/clusters/0/cluster/server")?.to_owned(),
-            server_name: field("/clusters/0/cluster/tls-server-name")?.to_owned(),
+            server_name: field("/clusters/0/cluster/tls-server-name").ok().map(str::to_owned),
             authority: decoded("/clusters/0/cluster/certificate-authority-data")?,
             user: Pair {
                 certificate: decoded("/users/0/user/client-certificate-data")?,

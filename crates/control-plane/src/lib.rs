@@ -1,5 +1,5 @@
-//! Turns a TenantControlPlane into a running API server: certificates, a datastore prefix, processes, bootstrap
-//! objects and add-ons. It knows nothing of Clusters or providers.
+//! Turns a TenantControlPlane into a running API server: certificates, a place in a DataStore, processes or pods,
+//! bootstrap objects and add-ons. It knows nothing of Clusters or providers.
 
 mod addons;
 mod approver;
@@ -7,9 +7,9 @@ mod bootstrap;
 mod controller;
 mod datastore;
 mod description;
-mod front;
 mod hosting;
 mod kubeconfig;
+mod kubelet_config;
 mod management;
 mod pki;
 mod secrets;
@@ -17,8 +17,8 @@ mod session;
 mod site;
 mod tokens;
 
-pub use controller::{ADDONS_READY, ControlPlanes, RETAINED};
-pub use datastore::Datastore;
-pub use hosting::{Hosting, Processes};
+pub use controller::{ControlPlanes, RETAINED, Setup};
+pub use datastore::{EmbeddedEtcd, OwnEtcd};
+pub use hosting::{Hosting, Pods, Processes};
 pub use management::{ManagementPlane, start_management_plane};
 pub use session::Session;

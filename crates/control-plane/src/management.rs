@@ -7,15 +7,17 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use kube::Client;
-use slipway_api::kamaji::NetworkProfile;
+use slipway_api::kamaji::TenantControlPlaneSpec;
 use slipway_api::names;
 use slipway_host::{Endpoint, files};
 use slipway_programs::Release;
 use time::OffsetDateTime;
 
-use crate::description::{self, Component, Description, Role};
+use crate::datastore::Account;
+use crate::description::{self, Component, Description, Role, Storage};
+use crate::hosting::place_at;
 use crate::pki::{Pki, Wanted};
-use crate::{Datastore, Hosting, Processes, session};
+use crate::{EmbeddedEtcd, Processes, session};
 
 pub(crate) const MANAGEMENT_ID: &str = "management";
 const START_LIMIT: Duration = Duration::from_secs(180);
@@ -27,9 +29,9 @@ pub struct ManagementPlane {
 }
 
 /// Starts or adopts the management API server, and returns once it is ready.
-pub async fn start_management_plane(hosting: &Processes, datastore: &Datastore, port: u16) -> Result<ManagementPlane> {
+pub async fn start_management_plane(hosting: &Processes, etcd: &EmbeddedEtcd, port: u16) -> Result<ManagementPlane> {
     let (id, address) = (MANAGEMENT_ID, SocketAddr::from((Ipv4Addr::LOCALHOST, port)));
-    let (network, server) = (NetworkProfile::default(), format!("https://{address}"));
+    let server = format!("https://{address}");
     let record = hosting.dir(id).join("pki.json");
     let before = Pki(files::read_json(&record)?.unwrap_or_default());
     let unmoved = before.file("admin.conf").is_ok_and(|config| config.contains(&server));
@@ -41,30 +43,36 @@ pub async fn start_management_plane(hosting: &Processes, datastore: &Datastore, 
         })?;
     }
 
+    let (now, settings, server_name) =
+        (OffsetDateTime::now_utc(), Arc::new(etcd.settings.clone()), names::server_name(id));
+    let (spec, place) = (TenantControlPlaneSpec::default(), place_at(id, Endpoint::on_host(address), address, None));
     let wanted = Wanted {
         id,
-        hosts: &description::serving_hosts(id, &network, address, None),
+        hosts: &description::serving_hosts(&spec, &place, Some(&server_name)),
         server: &server,
-        server_name: &names::server_name(id),
+        server_name: Some(&server_name),
         local_server: &server,
-        datastore: &datastore.authority,
+        service_server: None,
+        has_konnectivity: false,
     };
-    let pki = before.complete(&wanted, OffsetDateTime::now_utc())?;
+    let account = Account { schema: id.to_owned(), user: id.to_owned(), password: String::new() };
+    let mut pki = before.complete(&wanted, now)?;
+    settings.equip(&account, &mut pki, now)?;
     files::write_json(&record, &pki.0)?;
-    datastore.grant(id).await?;
+    settings.connect(&account).await?.grant().await?;
 
-    let client = session::connect(id, &pki.authority("ca")?, Endpoint::on_host(address))?;
-    let kubeconfig = pki.file("super-admin.conf")?.to_owned();
+    let (client, kubeconfig) = (session::connect(&pki, place.dial.clone())?, pki.file("super-admin.conf")?.to_owned());
     let plane = Description {
         id: id.to_owned(),
         role: Role::Management,
-        release: Release::newest(),
-        network,
-        address,
-        site: None,
+        version: Release::newest().version.to_owned(),
+        spec,
+        is_stopped: false,
+        place,
+        storage: Storage { prefix: settings.prefix(&account), main: settings, overrides: Vec::new() },
         pki,
     };
-    hosting.run(&plane, &[Component::ApiServer], Arc::new(|| {})).await?;
+    hosting.start(&plane, Component::ApiServer, Arc::new(|| {})).await?;
     let deadline = Instant::now() + START_LIMIT;
     while let Err(error) = session::wait_for(&client, session::IS_READY).await {
         if let Some(failure) = hosting.failure(id, Component::ApiServer) {
@@ -73,6 +81,6 @@ pub async fn start_management_plane(hosting: &Processes, datastore: &Datastore, 
             return Err(error.context("the management API server does not become ready"));
         }
     }
-    hosting.run(&plane, &[Component::ControllerManager], Arc::new(|| {})).await?;
+    hosting.start(&plane, Component::ControllerManager, Arc::new(|| {})).await?;
     Ok(ManagementPlane { client, kubeconfig })
 }

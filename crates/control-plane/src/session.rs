@@ -1,50 +1,48 @@
 //! Slipway's connection to one running control plane.
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
-use futures::FutureExt;
 use kube::Client;
-use slipway_api::kamaji::NetworkProfile;
+use slipway_api::kamaji::{Hosted, NetworkProfile};
 use slipway_api::names;
-use slipway_host::Endpoint;
-use slipway_operator::{Credentials, Tenant};
+use slipway_operator::{Credentials, Dial, Tenant};
 use time::OffsetDateTime;
 
-use crate::description::Description;
+use crate::description::{Description, Role};
+use crate::hosting::Place;
 use crate::kubeconfig::{self, Kubeconfig};
-use crate::pki::{Authority, SUPERUSER_GROUP, Subject};
-use crate::site::Site;
+use crate::pki::{Authority, Pki, SUPERUSER_GROUP, Subject};
 use crate::tokens::Tokens;
 
 const PROBE_PERIOD: Duration = Duration::from_millis(25);
 const PROBE_ROUND: Duration = Duration::from_secs(1);
 
-/// Replaced whenever the control plane's certificates change.
+/// Replaced whenever the control plane's certificates, addresses or version change.
 pub struct Session {
     pub tenant: Arc<Tenant>,
-    pub version: &'static str,
+    /// That of its add-ons and new nodes. No replica has an earlier one.
+    pub version: String,
     pub network: NetworkProfile,
-    /// Where the API server listens, in its own network.
-    own_address: SocketAddr,
-    pub(crate) site: Option<Site>,
+    pub(crate) place: Place,
+    pub(crate) role: Role,
+    pub(crate) hosted: Hosted,
     authority: Authority,
     admin: Kubeconfig,
     tokens: Tokens,
 }
 
 impl Session {
-    pub(crate) fn new(plane: &Description, endpoint: Endpoint) -> Result<Self> {
-        let authority = plane.pki.authority("ca")?;
+    pub(crate) fn new(plane: &Description, version: &str, hosted: Hosted) -> Result<Self> {
         Ok(Self {
-            tenant: Arc::new(Tenant::new(connect(&plane.id, &authority, endpoint)?)),
-            version: plane.release.version,
-            network: plane.network.clone(),
-            own_address: plane.address,
-            site: plane.site.clone(),
-            authority,
+            tenant: Arc::new(Tenant::new(connect(&plane.pki, plane.place.dial.clone())?)),
+            version: version.to_owned(),
+            network: plane.spec.network_profile.clone(),
+            place: plane.place.clone(),
+            role: plane.role,
+            hosted,
+            authority: plane.pki.authority("ca")?,
             admin: Kubeconfig::parse(plane.pki.file("admin.conf")?)?,
             tokens: Tokens::default(),
         })
@@ -52,25 +50,27 @@ impl Session {
 
     /// Whether nodes outside its own network can reach the API server.
     pub fn has_site(&self) -> bool {
-        self.site.is_some()
+        self.place.advertised.is_some()
     }
 
     /// Where every node that can reach the API server does.
-    pub fn site_address(&self) -> SocketAddr {
-        self.site.as_ref().map_or(self.own_address, |site| site.address.into())
-    }
-
     pub fn site_server(&self) -> String {
-        format!("https://{}", self.site_address())
+        self.place.for_nodes.url()
     }
 
     /// For nodes in its own network. It stays the same when the site address changes.
     pub fn own_server(&self) -> String {
-        format!("https://{}", self.own_address)
+        self.place.local_server()
     }
 
+    /// Every authority that is trusted, the current one first.
     pub fn authority_pem(&self) -> &str {
-        &self.authority.certificate
+        &self.admin.authority
+    }
+
+    /// Stands for the current authority.
+    pub fn authority_id(&self) -> String {
+        slipway_programs::sha256(self.authority.certificate.as_bytes())[..16].to_owned()
     }
 
     /// An administrator's kubeconfig, whose context is called `name`.
@@ -80,7 +80,8 @@ impl Session {
 
     /// A kubelet's client certificate and key. Unlike a bootstrap token, it is good for one node name only.
     pub fn node_identity(&self, node: &str) -> Result<String> {
-        let subject = Subject { name: &format!("system:node:{node}"), group: Some("system:nodes"), hosts: &[] };
+        let subject =
+            Subject { name: &format!("system:node:{node}"), group: Some("system:nodes"), ..Subject::default() };
         let pair = self.authority.issue(&subject, OffsetDateTime::now_utc())?;
         Ok(pair.certificate + &pair.key)
     }
@@ -91,20 +92,17 @@ impl Session {
 }
 
 /// A superuser's client that goes straight to the API server, round the gateway.
-pub(crate) fn connect(id: &str, authority: &Authority, endpoint: Endpoint) -> Result<Client> {
-    let subject = Subject { name: names::MANAGER, group: Some(SUPERUSER_GROUP), hosts: &[] };
-    let pair = authority.issue(&subject, OffsetDateTime::now_utc())?;
+pub(crate) fn connect(pki: &Pki, dial: Dial) -> Result<Client> {
+    let subject = Subject { name: names::MANAGER, group: Some(SUPERUSER_GROUP), ..Subject::default() };
+    let pair = pki.authority("ca")?.issue(&subject, OffsetDateTime::now_utc())?;
     let credentials = Credentials {
-        server_name: names::server_name(id),
-        authority: authority.der(),
+        // Every serving certificate has it, also one that Kamaji has made.
+        server_name: "kubernetes".to_owned(),
+        authorities: pem::parse_many(pki.file("ca-bundle.crt")?)?.into_iter().map(pem::Pem::into_contents).collect(),
         certificate: kubeconfig::encode(&pair.certificate),
         key: kubeconfig::encode(&pair.key),
     };
-    let dial = move || {
-        let endpoint = endpoint.clone();
-        async move { endpoint.connect().await }.boxed()
-    };
-    slipway_operator::client(credentials, Arc::new(dial))
+    slipway_operator::client(credentials, dial)
 }
 
 pub(crate) const IS_READY: &str = "/readyz";

@@ -16,7 +16,7 @@ use futures::future::join_all;
 use kube::ResourceExt;
 use slipway_api::TenantControlPlane;
 use slipway_api::names::{SYSTEM_NAMESPACE, annotation};
-use slipway_control_plane::{ControlPlanes, Datastore, Hosting};
+use slipway_control_plane::{ControlPlanes, Setup};
 use slipway_operator::{Key, Queue, awake};
 use slipway_provider::Management;
 
@@ -33,7 +33,7 @@ pub struct Fleet {
 }
 
 impl Fleet {
-    pub fn new(management: Management, hosting: Arc<dyn Hosting>, datastore: Datastore) -> Self {
+    pub fn new(management: Management, setup: Setup) -> Self {
         let (management, cluster_queue, machine_queue) = (Arc::new(management), Queue::default(), Queue::default());
         let on_session = {
             let (management, clusters, machines) = (management.clone(), cluster_queue.clone(), machine_queue.clone());
@@ -42,8 +42,7 @@ impl Fleet {
                 management.machines_of(&plane.name_any()).iter().for_each(|machine| machines.poke(Key::of(&**machine)));
             }
         };
-        let planes =
-            ControlPlanes::new(&management.client, management.machines.clone(), hosting, datastore, on_session);
+        let planes = ControlPlanes::new(&management.client, management.machines.clone(), setup, on_session);
         Self { management, planes: Arc::new(planes), cluster_queue, machine_queue }
     }
 

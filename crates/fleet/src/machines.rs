@@ -11,7 +11,7 @@ use kube::ResourceExt;
 use parking_lot::Mutex;
 use serde_json::json;
 use slipway_api::condition::{self, Finding, READY};
-use slipway_api::machine::{LAUNCHING, MachineSpec, MachineStatus, Phase, SOLD_OUT};
+use slipway_api::machine::{Joined, LAUNCHING, MachineSpec, MachineStatus, Phase, SOLD_OUT};
 use slipway_api::names::{FINALIZER, SYSTEM_NAMESPACE, annotation};
 use slipway_api::{Cluster, Machine, quantity};
 use slipway_control_plane::{ControlPlanes, Session};
@@ -190,7 +190,7 @@ impl Machines {
     fn join(machine: &Machine, cluster: &Cluster, provider: &dyn Provider, session: Arc<Session>) -> Join {
         let name = machine.name_any();
         Join {
-            version: session.version.to_owned(),
+            version: session.version.clone(),
             server: if provider.is_on_host() { session.own_server() } else { session.site_server() },
             authority_pem: session.authority_pem().to_owned(),
             dns_address: session.network.dns_service_address(),
@@ -214,6 +214,7 @@ impl Machines {
             tracing::warn!(machine = machine.name_any(), "its provider no longer has it");
             return self.management.machines.delete(machine).await.map(|()| Next::OnChange);
         }
+        let mut joined = cluster.joined();
         let join = match provider.is_simulated() {
             // It cannot vanish or fail, so there is nothing to look at again.
             true if machine.provider_id().is_some() => return Ok(Next::OnChange),
@@ -226,11 +227,15 @@ impl Machines {
                     let status = machine.status.clone().unwrap_or_default();
                     return self.record(machine, status, remote::cut_off(provider)).await.map(|()| Next::OnChange);
                 }
-                Some(session) => Some(Self::join(machine, cluster, provider, session)),
+                Some(session) => {
+                    joined = Some(Joined { version: session.version.clone(), authority: session.authority_id() });
+                    Some(Self::join(machine, cluster, provider, session))
+                }
             },
         };
         let (mut status, launched) =
             (machine.status.clone().unwrap_or_default(), provider.launch(machine, join.as_ref()).await);
+        status.joined = status.joined.or(joined);
         let finding = match &launched {
             Ok(instance) => {
                 (status.phase, status.provider_id) = (Phase::Running, Some(instance.provider_id.clone()));
@@ -249,7 +254,10 @@ impl Machines {
             Err(error) if error.is::<SoldOut>() && machine.provider_id().is_none() => {
                 return self.give_up(machine, status, error.downcast_ref().copied().unwrap_or(SoldOut::ForAll)).await;
             }
-            Err(error) if error.is::<Underway>() => return Ok(Next::After(RECHECK)),
+            // Its user data has been made.
+            Err(error) if error.is::<Underway>() => {
+                return self.management.machines.set_status(machine, status).await.map(|_| Next::After(RECHECK));
+            }
             Err(error) => Finding::no("LaunchFailed", describe(error)),
         };
         self.record(machine, status, finding).await?;

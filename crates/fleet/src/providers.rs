@@ -52,8 +52,8 @@ impl Reporter {
             return Ok(Vec::new());
         }
         let (maps, _) = self.config_maps.get_or_insert_with(|| {
-            let own = Selection { fields: format!("metadata.namespace={SYSTEM_NAMESPACE}"), ..Selection::default() };
-            let (maps, disturbed) = (Cache::start(&self.management.client, (), own), self.disturbed.clone());
+            let maps = Cache::within(&self.management.client, SYSTEM_NAMESPACE, Selection::default());
+            let disturbed = self.disturbed.clone();
             let subscription = maps.observe(move |_| disturbed());
             (maps, subscription)
         });

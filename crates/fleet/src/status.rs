@@ -8,20 +8,22 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::ResourceExt;
 use slipway_api::cluster::{
     AUTOSCALER_READY, Addons, CLOUD_CONTROLLER_READY, CONTROL_PLANE_READY, ClusterStatus, Mode, NETWORK_READY,
-    NODES_AVAILABLE, NODES_READY, PODS_PLACEABLE, Phase, STARTING, STORAGE_INSTALLED, STORAGE_READY, UP_TO_DATE,
+    NODES_AVAILABLE, NODES_READY, PODS_PLACEABLE, Phase, STARTING, STORAGE_INSTALLED, STORAGE_READY, UNKNOWN_VERSION,
+    UP_TO_DATE,
 };
 use slipway_api::condition::{self, Finding, READY};
-use slipway_api::kamaji::AddonsStatus;
+use slipway_api::kamaji::{ADDONS_READY, AddonsStatus, ROLLED_OUT, STORED};
 use slipway_api::names::{DEFAULT_VERSION, annotation};
 use slipway_api::{Cluster, TenantControlPlane};
-use slipway_control_plane::ADDONS_READY;
 use slipway_host::ranges::{FOR_PODS, FOR_SERVICES};
-use slipway_programs::Release;
 use slipway_provider::{Management, Scope};
 
 #[derive(Default)]
 pub struct Seen {
     pub plane: Option<TenantControlPlane>,
+    /// The exact version that the spec stands for, or why there is none.
+    pub version: Option<Result<String, String>>,
+    pub authority: Option<String>,
     /// Present while the cluster's own controllers run.
     pub scope: Option<Arc<Scope>>,
     /// Whether an attached cluster answers, once that is known.
@@ -39,8 +41,9 @@ pub fn of_living(cluster: &Cluster, management: &Management, seen: &Seen) -> Clu
         let url = |address: &Option<String>| address.as_ref().map(|address| format!("https://{address}"));
         (status.endpoint, status.site_endpoint) = (url(&plane.control_plane_endpoint), url(&plane.site_endpoint));
         status.version.clone_from(&plane.kubernetes_resources.version.version);
-        let AddonsStatus { core_dns, kube_proxy, flannel } = &plane.addons;
-        let addons = [("coreDNS", core_dns), ("kubeProxy", kube_proxy), ("flannel", flannel)];
+        let AddonsStatus { core_dns, kube_proxy, flannel, konnectivity, .. } = &plane.addons;
+        let addons =
+            [("coreDNS", core_dns), ("kubeProxy", kube_proxy), ("flannel", flannel), ("konnectivity", konnectivity)];
         status.addons =
             addons.into_iter().filter(|(_, addon)| addon.enabled).map(|(name, _)| name.to_owned()).collect();
     }
@@ -53,10 +56,11 @@ pub fn of_living(cluster: &Cluster, management: &Management, seen: &Seen) -> Clu
         let count: Result<usize, _> = stores.map(|store| store.names(id).map(|names| names.len())).sum();
         status.volumes = count.map_or(status.volumes, |count| count as u32);
     }
+    status.authority = seen.authority.clone().or(status.authority);
     status.expires_at = cluster.expires_at().map(Time);
 
     let is_attached = cluster.spec.is_attached();
-    let up_to_date = if is_attached { all_applies(cluster) } else { up_to_date(cluster, seen.plane.as_ref()) };
+    let up_to_date = if is_attached { all_applies(cluster) } else { up_to_date(cluster, management, seen) };
     let recorded = |kind: &str| condition::find(cluster.conditions(), kind).map(Finding::from);
     let starting = || Finding::no(STARTING, "waiting for the control plane to start");
     let control_plane = match of_plane(READY) {
@@ -71,7 +75,10 @@ pub fn of_living(cluster: &Cluster, management: &Management, seen: &Seen) -> Clu
         .or_else(|| recorded(AUTOSCALER_READY))
         .unwrap_or_else(|| Finding::no(STARTING, "waiting for the autoscaler to start"));
     let obstacle = seen.failure.iter().chain([&control_plane, &autoscaler]).find(|finding| !finding.holds).cloned();
+    let has_target =
+        |plane: &TenantControlPlane| plane.status.iter().any(|own| own.kubernetes_resources.version.target.is_some());
     status.phase = match (&obstacle, &seen.plane) {
+        (_, Some(plane)) if has_target(plane) => Phase::Upgrading,
         (None, _) => Phase::Ready,
         (Some(_), Some(_)) => Phase::Starting,
         (Some(_), None) => Phase::Pending,
@@ -119,16 +126,25 @@ pub fn of_deleted(cluster: &Cluster, waiting_for: String) -> ClusterStatus {
     status
 }
 
-fn up_to_date(cluster: &Cluster, plane: Option<&TenantControlPlane>) -> Finding {
-    match (Release::find(&cluster.spec.version), plane.map(|plane| &plane.spec.kubernetes.version)) {
-        (Err(unknown), _) => Finding::no("UnknownVersion", format!("spec.version: {unknown}")),
-        (Ok(wanted), Some(running)) if wanted.version != running => Finding::no(
-            "UpgradeNotSupported",
-            format!(
-                "the cluster stays at {running}, because Slipway cannot upgrade; set spec.version back, or create a new cluster"
-            ),
+fn up_to_date(cluster: &Cluster, management: &Management, seen: &Seen) -> Finding {
+    let (wanted, plane) = match (&seen.version, &seen.plane) {
+        (Some(Err(unknown)), _) => return Finding::no(UNKNOWN_VERSION, format!("spec.version: {unknown}")),
+        (Some(Ok(wanted)), Some(plane)) => (wanted, plane),
+        _ => return Finding::yes(UP_TO_DATE),
+    };
+    let failing = |kind| condition::find(plane.conditions(), kind).map(Finding::from).filter(|found| !found.holds);
+    if plane.running_version().is_some_and(|running| running != wanted) {
+        let cause = failing(ROLLED_OUT).map(|found| format!(": {}", found.message)).unwrap_or_default();
+        return Finding::no("Upgrading", format!("upgrading the control plane to {wanted}{cause}"));
+    }
+    let mut machines = management.machines_of(cluster.id().unwrap_or_default());
+    machines.retain(|machine| machine.joined().is_some_and(|joined| joined.version != *wanted));
+    match machines.len() {
+        0 => failing(STORED).unwrap_or_else(|| Finding::yes(UP_TO_DATE)),
+        count => Finding::no(
+            "ReplacingNodes",
+            format!("{count} node(s) are yet to be replaced, as their pools' budgets allow"),
         ),
-        _ => Finding::yes(UP_TO_DATE),
     }
 }
 
@@ -139,6 +155,7 @@ fn all_applies(cluster: &Cluster) -> Finding {
         && spec.network.services.iter().all(|range| FOR_SERVICES.contains(range));
     let fields = [
         ("spec.version", spec.version != DEFAULT_VERSION && Some(&spec.version) != running),
+        ("spec.dataStore", spec.data_store.is_some()),
         ("spec.network", !has_usual_ranges),
         ("spec.addons", spec.addons != Addons::default()),
         (annotation::GATEWAY_PORT, cluster.annotations().contains_key(annotation::GATEWAY_PORT)),

@@ -11,9 +11,11 @@ mod udp;
 
 use std::io;
 use std::net::SocketAddr;
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 use futures::FutureExt;
+use rustix::net::{AddressFamily, SocketFlags, SocketType};
 use tokio::net::{TcpListener, TcpSocket, UdpSocket};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -30,7 +32,23 @@ pub struct Forwarder {
 
 impl Forwarder {
     pub fn tcp(address: SocketAddr, backends: Arc<Backends>) -> io::Result<Self> {
-        let listener = listen(address)?;
+        Self::tcp_on(listen(address)?, backends)
+    }
+
+    /// For an address that the host may only get later.
+    pub fn tcp_ahead(address: SocketAddr, backends: Arc<Backends>) -> io::Result<Self> {
+        let socket = TcpSocket::from_std_stream(unbound(address, SocketType::STREAM)?.into());
+        Self::tcp_on(listen_with(socket, address)?, backends)
+    }
+
+    /// Likewise.
+    pub fn udp_ahead(address: SocketAddr, backends: Arc<Backends>) -> io::Result<Self> {
+        let socket = unbound(address, SocketType::DGRAM)?;
+        rustix::net::bind(&socket, &address)?;
+        Ok(Self::running(address, udp::serve(UdpSocket::from_std(socket.into())?, backends)))
+    }
+
+    fn tcp_on(listener: TcpListener, backends: Arc<Backends>) -> io::Result<Self> {
         tcp::tune(&listener)?;
         Ok(Self::running(listener.local_addr()?, tcp::serve(listener, backends)))
     }
@@ -62,7 +80,18 @@ impl Forwarder {
 }
 
 pub fn listen(address: SocketAddr) -> io::Result<TcpListener> {
-    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    listen_with(if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?, address)
+}
+
+/// A socket that can be bound to any address of that family.
+fn unbound(address: SocketAddr, kind: SocketType) -> io::Result<OwnedFd> {
+    let family = if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
+    let socket = rustix::net::socket_with(family, kind, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK, None)?;
+    rustix::net::sockopt::set_ip_freebind(&socket, true)?;
+    Ok(socket)
+}
+
+fn listen_with(socket: TcpSocket, address: SocketAddr) -> io::Result<TcpListener> {
     socket.set_reuseaddr(true)?;
     socket.bind(address)?;
     socket.listen(4096)

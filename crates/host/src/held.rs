@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use futures::TryStreamExt;
@@ -25,13 +26,14 @@ pub type Placements = BTreeMap<IpAddr, String>;
 
 pub struct HeldAddresses {
     record: PathBuf,
+    lifetime: Option<Duration>,
     recorded: BTreeSet<(IpAddr, String)>,
     /// The link as it was when each address was last announced, and how often that has been done there.
     announced: BTreeMap<IpAddr, (Link, u8)>,
 }
 
 /// The host as [`HeldAddresses::keep`] has left it.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Holdings {
     pub interfaces: BTreeSet<String>,
     /// What the host has apart from those that are held.
@@ -50,7 +52,17 @@ struct Link {
 impl HeldAddresses {
     pub fn open(state_dir: &Path) -> Result<Self> {
         let record = state_dir.join(RECORD);
-        Ok(Self { recorded: files::read_json(&record)?.unwrap_or_default(), record, announced: BTreeMap::new() })
+        Ok(Self {
+            recorded: files::read_json(&record)?.unwrap_or_default(),
+            record,
+            lifetime: None,
+            announced: BTreeMap::new(),
+        })
+    }
+
+    /// Has the kernel take an address off when [`Self::keep`] has not been called for this long.
+    pub fn lasting(self, lifetime: Duration) -> Self {
+        Self { lifetime: Some(lifetime), ..self }
     }
 
     pub(crate) async fn release_all(state_dir: &Path) -> Result<()> {
@@ -93,13 +105,17 @@ impl HeldAddresses {
             wanted.iter().filter(|(address, _)| present.contains(address) || !holdings.own_addresses.contains(address));
         self.save(ours.map(|(address, name)| (*address, name.clone())).collect())?;
 
-        let before = std::mem::take(&mut self.announced);
+        let (before, lifetime) = (std::mem::take(&mut self.announced), self.lifetime);
         for (&address, name) in wanted {
             let hold = async {
                 let link = *links.get(name).with_context(|| format!("the host has no interface {name}"))?;
-                if !present.contains(&address) {
-                    ensure!(!holdings.own_addresses.contains(&address), "it is one of the host's own addresses");
-                    add(&netlink, link, address).await?;
+                let is_new = !present.contains(&address);
+                ensure!(
+                    !(is_new && holdings.own_addresses.contains(&address)),
+                    "it is one of the host's own addresses"
+                );
+                if is_new || lifetime.is_some() {
+                    add(&netlink, link, address, lifetime).await?;
                 }
                 Ok(link)
             };
@@ -140,12 +156,13 @@ impl HeldAddresses {
 }
 
 /// Alone in its prefix, and in IPv6 deprecated, so that the host's own connections never come from it.
-async fn add(netlink: &Links, link: Link, address: IpAddr) -> Result<()> {
-    let mut request = netlink.handle.address().add(link.index, address, IpNet::from(address).prefix_len());
+async fn add(netlink: &Links, link: Link, address: IpAddr, lifetime: Option<Duration>) -> Result<()> {
+    let mut request = netlink.handle.address().add(link.index, address, IpNet::from(address).prefix_len()).replace();
+    let (message, mut lifetimes) = (request.message_mut(), CacheInfo::default());
+    lifetimes.ifa_valid = lifetime.map_or(Ok(u32::MAX), |lifetime| lifetime.as_secs().try_into())?;
+    lifetimes.ifa_preferred = if address.is_ipv6() { 0 } else { lifetimes.ifa_valid };
+    message.attributes.push(AddressAttribute::CacheInfo(lifetimes));
     if address.is_ipv6() {
-        let (message, mut lifetimes) = (request.message_mut(), CacheInfo::default());
-        (lifetimes.ifa_preferred, lifetimes.ifa_valid) = (0, u32::MAX);
-        message.attributes.push(AddressAttribute::CacheInfo(lifetimes));
         // Nothing can listen on it during duplicate address detection.
         message.header.flags = AddressHeaderFlags::Nodad;
     }

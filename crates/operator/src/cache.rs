@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use futures::StreamExt;
-use kube::core::DeserializeGuard;
+use kube::core::{DeserializeGuard, NamespaceResourceScope};
 use kube::runtime::watcher::{self, Event};
 use kube::{Api, Client, Resource};
 use parking_lot::{Mutex, RwLock};
@@ -112,13 +112,25 @@ impl<K: Kind<DynamicType = ()>> Cache<K> {
     pub fn all(client: &Client) -> Self {
         Self::start(client, (), Selection::default())
     }
+
+    /// Unlike a selection by field, it needs no right to the other namespaces.
+    pub fn within(client: &Client, namespace: &str, selection: Selection<K>) -> Self
+    where
+        K: Resource<Scope = NamespaceResourceScope>,
+    {
+        Self::of(Api::namespaced(client.clone(), namespace), client, (), selection)
+    }
 }
 
 impl<K: Kind> Cache<K> {
     pub fn start(client: &Client, kind: K::DynamicType, selection: Selection<K>) -> Self {
+        Self::of(Api::all_with(client.clone(), &kind), client, kind, selection)
+    }
+
+    fn of(api: Api<DeserializeGuard<K>>, client: &Client, kind: K::DynamicType, selection: Selection<K>) -> Self {
         let shared =
             Arc::new(Shared { objects: RwLock::default(), observers: Mutex::default(), progress: Default::default() });
-        let watch = tokio::spawn(follow(Api::all_with(client.clone(), &kind), selection, shared.clone()));
+        let watch = tokio::spawn(follow(api, selection, shared.clone()));
         Self { client: client.clone(), kind, shared, _watch: Arc::new(AbortOnDropHandle::new(watch)) }
     }
 

@@ -19,10 +19,10 @@ const ANSWER_LIMIT: Duration = Duration::from_secs(15);
 /// Opens a connection to the server, in whichever network it is.
 pub type Dial = Arc<dyn Fn() -> BoxFuture<'static, io::Result<TcpStream>> + Send + Sync>;
 
-/// PEM in base 64, as in a kubeconfig, apart from the authority, which is DER.
+/// PEM in base 64, as in a kubeconfig, apart from the authorities, which are DER.
 pub struct Credentials {
     pub server_name: String,
-    pub authority: Vec<u8>,
+    pub authorities: Vec<Vec<u8>>,
     pub certificate: String,
     pub key: String,
 }
@@ -30,7 +30,7 @@ pub struct Credentials {
 /// A client whose calls and watches all share one HTTP/2 connection.
 pub fn client(credentials: Credentials, dial: Dial) -> Result<kube::Client> {
     let mut config = Config::new(format!("https://{}", credentials.server_name).parse()?);
-    config.root_cert = Some(vec![credentials.authority]);
+    config.root_cert = Some(credentials.authorities);
     config.auth_info = AuthInfo {
         client_certificate_data: Some(credentials.certificate),
         client_key_data: Some(credentials.key.into()),

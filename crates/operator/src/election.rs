@@ -48,6 +48,12 @@ impl Election {
         }
     }
 
+    /// Who the server says has the lease.
+    pub async fn holder(&self) -> Result<Option<String>> {
+        let lease = self.api().get_opt(&self.lease.name).await?;
+        Ok(lease.and_then(|lease| lease.spec?.holder_identity).filter(|holder| !holder.is_empty()))
+    }
+
     /// Lets the next take over at once. The work must have been dropped.
     pub async fn resign(&self) -> Result<()> {
         let Some(mut lease) = self.api().get_opt(&self.lease.name).await? else { return Ok(()) };

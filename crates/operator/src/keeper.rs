@@ -64,7 +64,9 @@ impl Keeper {
         for Wanted { cache, id, .. } in self.prepare(part, manifests).await? {
             self.settled.remove(&id);
             let ours = |live: &DynamicObject| live.labels().get(label::PART_OF).is_some_and(|owner| owner == part);
-            if let Some(live) = cache.fetch(&id.1).await?.filter(ours) {
+            if cache.get(&id.1).is_some()
+                && let Some(live) = cache.fetch(&id.1).await?.filter(ours)
+            {
                 cache.delete(&live).await?;
                 removed = true;
             }

@@ -26,6 +26,12 @@ impl<K: Kind> Cache<K> {
             .await
     }
 
+    /// Fails if the object has changed since it was read.
+    pub async fn replace(&self, object: &K) -> Result<K> {
+        let (key, body) = (Key::of(object), serde_json::to_vec(object)?);
+        self.write("replace", &key, self.request(&key).replace(&key.name, &PostParams::default(), body)?).await
+    }
+
     /// Server-side apply, taking over any field that someone else has set.
     pub async fn apply(&self, object: &K) -> Result<K> {
         let (key, options) = (Key::of(object), PatchParams::apply(MANAGER).force());

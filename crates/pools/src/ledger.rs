@@ -2,8 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
+use std::sync::Arc;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use jiff::Timestamp;
 use kube::ResourceExt;
 use slipway_api::AddressPool;
@@ -13,7 +14,8 @@ use slipway_api::condition::{self, Finding, READY};
 use slipway_api::names::FINALIZER;
 use slipway_host::{HeldAddresses, Holdings, Placements};
 use slipway_operator::Cache;
-use slipway_provider::Balancer;
+use slipway_provider::{Balancer, Ingress};
+use tokio::sync::watch;
 
 use crate::choice::{Grant, Situation};
 
@@ -27,13 +29,19 @@ pub struct Ledger {
     /// By address, the cluster and balancer that may be using it, even if no pool says so: a write's reply may have
     /// been lost, or a pool removed by force.
     claims: BTreeMap<IpAddr, (String, String)>,
-    held: HeldAddresses,
+    interfaces: Interfaces,
     holdings: Holdings,
 }
 
+pub enum Interfaces {
+    Own(HeldAddresses),
+    /// This process's replica keeps them, if replicas forward at all. Its host stands for those of the others.
+    OfReplica(Option<watch::Receiver<Holdings>>),
+}
+
 impl Ledger {
-    pub fn new(pools: Cache<AddressPool>, held: HeldAddresses) -> Self {
-        Self { pools, claims: BTreeMap::new(), held, holdings: Holdings::default() }
+    pub fn new(pools: Cache<AddressPool>, interfaces: Interfaces) -> Self {
+        Self { pools, claims: BTreeMap::new(), interfaces, holdings: Holdings::default() }
     }
 
     /// Gives a balancer what it asks for, and takes back whatever else it has.
@@ -81,8 +89,16 @@ impl Ledger {
         Ok(())
     }
 
-    /// For a balancer that listens on no other addresses than these.
-    pub fn limit_claims(&mut self, cluster_id: &str, name: &str, addresses: &[IpAddr]) {
+    /// For a balancer that listens on no other addresses than these. It fails if one of them is not held.
+    pub fn settle(&mut self, cluster_id: &str, name: &str, addresses: Vec<IpAddr>) -> Result<Ingress> {
+        self.limit_claims(cluster_id, name, &addresses);
+        match addresses.iter().find_map(|address| self.fault_of(*address)) {
+            Some(fault) => bail!("{fault}"),
+            None => Ok(Ingress::Addresses(addresses)),
+        }
+    }
+
+    fn limit_claims(&mut self, cluster_id: &str, name: &str, addresses: &[IpAddr]) {
         self.claims.retain(|address, (id, own)| id != cluster_id || own != name || addresses.contains(address));
     }
 
@@ -110,16 +126,17 @@ impl Ledger {
     }
 
     /// Why an address is not on its pool's interface.
-    pub fn fault_of(&self, address: IpAddr) -> Option<&String> {
+    fn fault_of(&self, address: IpAddr) -> Option<&String> {
         self.holdings.faults.get(&address)
     }
 
     pub fn is_announcing(&self) -> bool {
-        self.held.is_announcing()
+        matches!(&self.interfaces, Interfaces::Own(held) if held.is_announcing())
     }
 
     pub fn uses_interfaces(&self) -> bool {
-        !self.held.is_empty() || self.pools.list().iter().any(|pool| pool.spec.interface.is_some())
+        matches!(&self.interfaces, Interfaces::Own(held) if !held.is_empty())
+            || self.pools.list().iter().any(|pool| pool.spec.interface.is_some())
     }
 
     /// Writes a pool's status if it differs, and fails if the pool has changed meanwhile. The finalizer keeps the
@@ -189,13 +206,22 @@ impl Ledger {
 
     /// Where no pool names an interface, the host's network is not even looked at.
     async fn hold(&mut self) -> Result<()> {
-        let mut wanted = Placements::new();
-        for pool in self.pools.list() {
-            let Some(interface) = &pool.spec.interface else { continue };
-            let addresses = pool.allocations().iter().map(|one| one.address).filter(|address| !address.is_loopback());
-            wanted.extend(addresses.map(|address| (address, interface.clone())));
-        }
-        self.holdings = if self.uses_interfaces() { self.held.keep(&wanted).await? } else { Holdings::default() };
+        let is_needed = self.uses_interfaces();
+        self.holdings = match &mut self.interfaces {
+            Interfaces::Own(held) if is_needed => held.keep(&placements(&self.pools.list())).await?,
+            Interfaces::OfReplica(Some(seen)) => seen.borrow().clone(),
+            _ => Holdings::default(),
+        };
         Ok(())
     }
+}
+
+pub fn placements(pools: &[Arc<AddressPool>]) -> Placements {
+    let mut wanted = Placements::new();
+    for pool in pools {
+        let Some(interface) = &pool.spec.interface else { continue };
+        let addresses = pool.allocations().iter().map(|one| one.address).filter(|address| !address.is_loopback());
+        wanted.extend(addresses.map(|address| (address, interface.clone())));
+    }
+    wanted
 }

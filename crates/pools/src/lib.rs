@@ -5,12 +5,13 @@ mod choice;
 mod ledger;
 mod listeners;
 mod local;
+mod replicated;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use async_trait::async_trait;
 use ipnet::Ipv4Net;
 use kube::Client;
@@ -19,8 +20,9 @@ use slipway_host::{HeldAddresses, Host, Network};
 use slipway_operator::{Cache, Next, Pass, Wake, run_passes};
 use slipway_provider::{Balancer, Balancers, Ingress, Pooled};
 
-use crate::ledger::Ledger;
+use crate::ledger::{Interfaces, Ledger};
 use crate::listeners::Listeners;
+pub use crate::replicated::{Published, Replica};
 
 /// How soon an address that someone has taken off its interface is put back.
 const RECHECK: Duration = Duration::from_secs(5);
@@ -30,7 +32,7 @@ pub struct Pools {
     host: Arc<Host>,
     objects: Cache<AddressPool>,
     /// Held through each whole change, so that an address is closed before anyone else can have it.
-    ledger: tokio::sync::Mutex<Ledger>,
+    ledger: Arc<tokio::sync::Mutex<Ledger>>,
     listeners: Listeners,
 }
 
@@ -38,9 +40,9 @@ impl Pools {
     /// Makes AddressPool `local` from `loopback_range`, unless it exists.
     pub async fn open(client: &Client, host: Arc<Host>, loopback_range: Ipv4Net) -> Result<Arc<Self>> {
         let objects = Cache::all(client);
-        let ledger = Ledger::new(objects.clone(), HeldAddresses::open(&host.state_dir)?);
+        let ledger = Ledger::new(objects.clone(), Interfaces::Own(HeldAddresses::open(&host.state_dir)?));
         local::install(&objects, &ledger, &host.state_dir, loopback_range).await?;
-        Ok(Arc::new(Self { host, objects, ledger: ledger.into(), listeners: Listeners::default() }))
+        Ok(Arc::new(Self { host, objects, ledger: Arc::new(ledger.into()), listeners: Listeners::default() }))
     }
 
     pub fn pooled(self: &Arc<Self>) -> Pooled {
@@ -49,7 +51,7 @@ impl Pools {
 
     /// Keeps the pools' status, and their addresses on the interfaces. Runs until it is dropped.
     pub async fn run(self: Arc<Self>) {
-        run_passes("AddressPools".to_owned(), Wake::default().on(&self.objects), Upkeep(self)).await;
+        keep_up(&self.objects, self.ledger.clone()).await;
     }
 }
 
@@ -63,11 +65,7 @@ impl Balancers for Pools {
         let addresses = ledger.addresses_of(cluster_id, &balancer.name);
         let served = self.listeners.serve(cluster_id, balancer, &addresses, network.as_ref()).await;
         granted?;
-        ledger.limit_claims(cluster_id, &balancer.name, &addresses);
-        if let Some(fault) = addresses.iter().find_map(|address| ledger.fault_of(*address)) {
-            bail!("{fault}");
-        }
-        served.map(|()| Ingress::Addresses(addresses))
+        ledger.settle(cluster_id, &balancer.name, addresses).and_then(|ingress| served.map(|()| ingress))
     }
 
     async fn delete(&self, cluster_id: &str, name: &str) -> Result<()> {
@@ -89,12 +87,16 @@ impl Balancers for Pools {
     }
 }
 
-struct Upkeep(Arc<Pools>);
+async fn keep_up(pools: &Cache<AddressPool>, ledger: Arc<tokio::sync::Mutex<Ledger>>) {
+    run_passes("AddressPools".to_owned(), Wake::default().on(pools), Upkeep(ledger)).await;
+}
+
+struct Upkeep(Arc<tokio::sync::Mutex<Ledger>>);
 
 #[async_trait]
 impl Pass for Upkeep {
     async fn pass(&mut self) -> Result<Next> {
-        let mut ledger = self.0.ledger.lock().await;
+        let mut ledger = self.0.lock().await;
         ledger.repair().await?;
         Ok(if ledger.is_announcing() {
             Next::After(BETWEEN_ANNOUNCEMENTS)

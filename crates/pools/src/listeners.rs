@@ -14,9 +14,12 @@ use slipway_provider::{Backend, Balancer, KUBE_PROXY_HEALTH_PORT, Protocol, Prox
 /// For each cluster, so that none can use up the descriptors of all.
 const MOST_PORTS: usize = 256;
 
-/// By cluster id.
 #[derive(Default)]
-pub struct Listeners(Mutex<BTreeMap<String, OfCluster>>);
+pub struct Listeners {
+    /// By id.
+    clusters: Mutex<BTreeMap<String, OfCluster>>,
+    is_ahead: bool,
+}
 
 struct OfCluster {
     /// Shared by the balancers that have no check of their own.
@@ -39,6 +42,11 @@ struct Listener {
 }
 
 impl Listeners {
+    /// They listen also on addresses that another host holds at present.
+    pub fn ahead_of_addresses() -> Self {
+        Self { is_ahead: true, ..Self::default() }
+    }
+
     /// Leaves the connections of ports that stay alone. A port that cannot be opened does not hold up the others.
     pub async fn serve(
         &self,
@@ -57,7 +65,7 @@ impl Listeners {
             fronts.extend(addresses.iter().map(front));
         }
         let stale = {
-            let all = &mut *self.0.lock();
+            let all = &mut *self.clusters.lock();
             let new = || OfCluster { nodes: Health::preferred(), balancers: BTreeMap::new() };
             let cluster = all.entry(cluster_id.to_owned()).or_insert_with(new);
             let others = cluster.balancers.iter().filter(|(name, _)| **name != balancer.name);
@@ -80,7 +88,7 @@ impl Listeners {
                     health: Some(health.clone()),
                     proxy_header: balancer.proxy_protocol.map(header_of),
                 };
-                outcome = outcome.and(running.listen(*front, targets, has_room));
+                outcome = outcome.and(running.listen(*front, targets, has_room, self.is_ahead));
             }
             let stale = Vec::from_iter(running.listeners.extract_if(.., |front, _| !fronts.contains_key(front)));
             cluster.stop_needless_probes();
@@ -92,7 +100,7 @@ impl Listeners {
 
     pub async fn close(&self, cluster_id: &str, name: &str) {
         let gone = {
-            let all = &mut *self.0.lock();
+            let all = &mut *self.clusters.lock();
             let gone = all.get_mut(cluster_id).and_then(|cluster| cluster.balancers.remove(name));
             all.get(cluster_id).into_iter().for_each(OfCluster::stop_needless_probes);
             all.retain(|_, cluster| !cluster.balancers.is_empty());
@@ -102,12 +110,12 @@ impl Listeners {
     }
 
     pub fn names(&self, cluster_id: &str) -> Vec<String> {
-        self.0.lock().get(cluster_id).into_iter().flat_map(|cluster| cluster.balancers.keys().cloned()).collect()
+        self.clusters.lock().get(cluster_id).into_iter().flat_map(|cluster| cluster.balancers.keys().cloned()).collect()
     }
 
     /// Whether any of a cluster's balancers may still send something to one of these addresses.
     pub fn reach(&self, cluster_id: &str, addresses: &[IpAddr]) -> bool {
-        let all = self.0.lock();
+        let all = self.clusters.lock();
         let balancers = all.get(cluster_id).into_iter().flat_map(|cluster| cluster.balancers.values());
         let mut listeners = balancers.flat_map(|running| running.listeners.values());
         listeners.any(|listener| addresses.iter().any(|address| listener.backends.is_in_use(*address)))
@@ -123,7 +131,13 @@ impl OfCluster {
 }
 
 impl Running {
-    fn listen(&mut self, front @ (protocol, address): Front, targets: Targets, has_room: bool) -> Result<()> {
+    fn listen(
+        &mut self,
+        front @ (protocol, address): Front,
+        targets: Targets,
+        has_room: bool,
+        is_ahead: bool,
+    ) -> Result<()> {
         if let Some(listener) = self.listeners.get(&front) {
             listener.backends.set(targets);
             return Ok(());
@@ -131,6 +145,8 @@ impl Running {
         ensure!(has_room, "a cluster's load balancers may have {MOST_PORTS} ports in all");
         let backends = Backends::new(targets);
         let opened = match protocol {
+            Protocol::Tcp if is_ahead => Forwarder::tcp_ahead(address, backends.clone()),
+            Protocol::Udp if is_ahead => Forwarder::udp_ahead(address, backends.clone()),
             Protocol::Tcp => Forwarder::tcp(address, backends.clone()),
             Protocol::Udp => Forwarder::udp(address, backends.clone()),
         };

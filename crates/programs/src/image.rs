@@ -18,6 +18,8 @@ pub struct Image {
     pub name: String,
     /// What runs unless a pod says otherwise.
     command: Vec<String>,
+    /// The command stays when a pod gives arguments.
+    is_entry_point: bool,
     /// By path in the image, without the leading slash.
     entries: BTreeMap<PathBuf, Entry>,
 }
@@ -39,6 +41,7 @@ impl Image {
         Self {
             name: name.to_owned(),
             command: command.iter().map(|word| (*word).to_owned()).collect(),
+            is_entry_point: false,
             entries: entries.into_iter().map(|(path, text)| (path.into(), Entry::Text(text))).collect(),
         }
     }
@@ -55,6 +58,16 @@ impl Image {
         }
         self.entries.insert(path, Entry::Copy(source));
         Ok(self)
+    }
+
+    pub fn with_entry_point(self) -> Self {
+        Self { is_entry_point: true, ..self }
+    }
+
+    /// Adds any file. `path` has no leading slash.
+    pub fn file(mut self, path: &str, source: PathBuf) -> Self {
+        self.entries.insert(path.into(), Entry::Copy(source));
+        self
     }
 
     pub fn link(mut self, name: &str, target: &'static str) -> Self {
@@ -88,12 +101,13 @@ impl Image {
             append(&mut archive, format!("blobs/sha256/{}", sha256(&bytes)), bytes.len() as u64, &bytes[..])?;
             Ok(descriptor(kind, &sha256(&bytes), bytes.len() as u64))
         };
+        let command_key = if self.is_entry_point { "Entrypoint" } else { "Cmd" };
         let config = blob(
             "config.v1+json",
             json!({
                 "architecture": if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" },
                 "os": "linux",
-                "config": {"Cmd": self.command, "Env": ["PATH=/usr/local/bin:/usr/bin:/bin"]},
+                "config": {command_key: self.command, "Env": ["PATH=/usr/local/bin:/usr/bin:/bin"]},
                 "rootfs": {"type": "layers", "diff_ids": [format!("sha256:{layer_digest}")]},
             }),
         )?;

@@ -1,8 +1,10 @@
-//! The four images that every local node starts with. Their host can never resolve, so nothing tries to pull them.
+//! The images that Slipway assembles. The host of those that local nodes start with can never resolve, so nothing
+//! tries to pull them.
 
+use std::path::PathBuf;
 use std::process::Command;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use crate::{Image, Programs, Release, system};
 
@@ -12,11 +14,22 @@ pub const COREDNS_IMAGE: &str = "slipway.invalid/coredns:1.8.4";
 pub const FLANNEL_IMAGE: &str = "flannel/flannel:v0.28.4";
 pub const PAUSE_IMAGE: &str = "slipway.invalid/pause:1";
 
+/// Where Debian and Red Hat keep them.
+pub const TRUSTED_AUTHORITIES: [&str; 2] = ["/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt"];
+
 /// Ends on a signal, and meanwhile reaps the orphans of pods that share their process namespace.
 const PAUSE_SCRIPT: &str = "trap exit INT TERM; while :; do sleep 2147483647 & wait; done";
 
-pub fn kube_proxy_image(release: &Release) -> String {
-    format!("slipway.invalid/kube-proxy:{}", release.version)
+pub fn kube_proxy_image(version: &str) -> String {
+    format!("slipway.invalid/kube-proxy:{version}")
+}
+
+/// Slipway's own, with this host's C library, and its certificate authorities for calls to the clouds.
+pub fn own_image(program: PathBuf) -> Result<Image> {
+    let name = concat!("docker.io/library/slipway:", env!("CARGO_PKG_VERSION"));
+    let image = Image::new(name, &["slipway"]).with_entry_point().program("slipway", program)?;
+    let trusted = TRUSTED_AUTHORITIES.map(PathBuf::from).into_iter().find(|bundle| bundle.is_file());
+    Ok(image.file(&TRUSTED_AUTHORITIES[0][1..], trusted.context("install the package ca-certificates")?))
 }
 
 impl Programs {
@@ -29,7 +42,12 @@ impl Programs {
             pause.link("sh", "busybox").link("sleep", "busybox"),
             applets.lines().fold(busybox, |image, applet| image.link(applet, "busybox")),
             with(Image::new(COREDNS_IMAGE, &["coredns"]), "coredns")?,
-            with(with(Image::new(&kube_proxy_image(release), &["kube-proxy"]), "kube-proxy")?, "nft")?,
+            self.kube_proxy(release)?,
         ])
+    }
+
+    pub fn kube_proxy(&self, release: &'static Release) -> Result<Image> {
+        let image = Image::new(&kube_proxy_image(release.version), &["kube-proxy"]);
+        image.program("kube-proxy", self.path("kube-proxy", release)?)?.program("nft", self.path("nft", release)?)
     }
 }

@@ -16,7 +16,9 @@ use rustls::crypto::CryptoProvider;
 
 pub use fetch::{Progress, Silent};
 pub use image::{Image, sha256};
-pub use images::{BUSYBOX_IMAGE, COREDNS_IMAGE, FLANNEL_IMAGE, PAUSE_IMAGE, kube_proxy_image};
+pub use images::{
+    BUSYBOX_IMAGE, COREDNS_IMAGE, FLANNEL_IMAGE, PAUSE_IMAGE, TRUSTED_AUTHORITIES, kube_proxy_image, own_image,
+};
 pub use pins::{Package, Release, UnknownVersion};
 pub use system::{find_on_path, system_program, version_of};
 

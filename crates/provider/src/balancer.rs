@@ -9,6 +9,7 @@ use std::time::Duration;
 use anyhow::Result;
 use async_trait::async_trait;
 use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
 use slipway_api::address_range::Family;
 use slipway_api::{AddressPool, Machine};
 use slipway_operator::Cache;
@@ -17,13 +18,15 @@ use slipway_operator::Cache;
 pub const KUBE_PROXY_HEALTH_PORT: u16 = 10256;
 
 /// What a Service asks for.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Balancer {
     /// Unique within the cluster.
     pub name: String,
     /// The Cluster and the Service, each as namespace/name.
     pub cluster: String,
     pub service: String,
+    #[serde(skip)]
     pub request: AddressRequest,
     pub ports: Vec<BalancerPort>,
     /// The machines that take new connections.
@@ -48,27 +51,29 @@ pub struct AddressRequest {
     pub families: Vec<Family>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Backend {
     pub address: IpAddr,
     /// Then the address has meaning only in the cluster's own network.
     pub is_on_host: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum ProxyProtocol {
     V1,
     V2,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct BalancerPort {
     pub protocol: Protocol,
     pub port: u16,
     pub node_port: u16,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Protocol {
     Tcp,
     Udp,

@@ -32,11 +32,10 @@ pub struct Management {
 
 impl Management {
     pub fn new(client: &Client, providers: Vec<Arc<dyn Provider>>, pooled: Pooled) -> Self {
-        let own = Selection { fields: format!("metadata.namespace={SYSTEM_NAMESPACE}"), ..Selection::default() };
         Self {
             client: client.clone(),
             clusters: Cache::all(client),
-            machines: Cache::start(client, (), own),
+            machines: Cache::within(client, SYSTEM_NAMESPACE, Selection::default()),
             provider_objects: Cache::all(client),
             providers,
             pooled,

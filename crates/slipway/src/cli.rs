@@ -9,7 +9,7 @@ use slipway_programs::Release;
 
 use crate::commands::{
     catalog, cloud_controller, convert, create, delete, describe, down, fetch, image, kubeconfig, kubectl, list, plan,
-    up,
+    run, up, upgrade,
 };
 use crate::places;
 
@@ -31,10 +31,14 @@ pub enum Command {
     Up(up::Options),
     /// Stop whatever the state directory has running, also after a crash
     Down(down::Options),
+    /// Run the controllers in an existing cluster: that of --kubeconfig, or of the pod that this runs in
+    Run(run::Options),
     /// Create a cluster, and wait until it accepts pods
     Create(create::Options),
     /// Delete a cluster with its machines and its data
     Delete(delete::Options),
+    /// Raise a cluster's version: the control plane, then the add-ons, then the nodes
+    Upgrade(upgrade::Options),
     /// List clusters
     List(list::Options),
     /// Show a cluster, its machines, and what it is waiting for

@@ -167,12 +167,24 @@ pub fn read_kubeconfig(path: &Path) -> Result<Kubeconfig> {
         .map_err(|error| anyhow::anyhow!("{} is not a kubeconfig: {}", path.display(), first_line(error)))
 }
 
+/// For a command that runs controllers. Never the user's own kubeconfig, whose cluster may be any.
+pub async fn of_controller(kubeconfig: Option<&Path>) -> Result<Config> {
+    match kubeconfig {
+        Some(file) => config_for(read_kubeconfig(file).map_err(|error| BadInput(format!("{error:#}")))?).await,
+        None => Config::incluster().ok().context(BadInput("give --kubeconfig, or run it in a pod".to_owned())),
+    }
+}
+
 pub async fn client_for(kubeconfig: Kubeconfig) -> Result<Client> {
+    Ok(Client::try_from(config_for(kubeconfig).await?)?)
+}
+
+async fn config_for(kubeconfig: Kubeconfig) -> Result<Config> {
     let mut config = Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default())
         .await
         .context("the kubeconfig cannot be used")?;
     if config.cluster_url.host() == Some("127.0.0.1") {
         config.proxy_url = None;
     }
-    Ok(Client::try_from(config)?)
+    Ok(config)
 }

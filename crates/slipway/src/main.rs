@@ -20,9 +20,14 @@ mod signals;
 use std::ffi::OsString;
 use std::path::Path;
 use std::process::ExitCode;
+use std::sync::Arc;
 
 use anyhow::Result;
 use clap::Parser;
+use slipway_provider::Provider;
+use slipway_provider_ec2::Ec2;
+use slipway_provider_nutanix::Nutanix;
+use slipway_provider_simulated::Simulated;
 use tracing_subscriber::EnvFilter;
 
 use crate::cli::{Cli, Command};
@@ -68,12 +73,25 @@ fn run(cli: Cli) -> Result<()> {
         .init();
     slipway_programs::tls_provider();
 
-    let workers = std::thread::available_parallelism().map_or(1, usize::from).min(MOST_WORKERS);
-    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(workers).enable_all().build()?;
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(workers()).enable_all().build()?;
     let outcome = runtime.block_on(dispatch(cli));
     // An interrupted download must not hold up the exit.
     runtime.shutdown_background();
     outcome
+}
+
+fn workers() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from).min(MOST_WORKERS)
+}
+
+/// Those that need nothing of the machine that Slipway runs on.
+fn remote_providers() -> Vec<Arc<dyn Provider>> {
+    vec![Arc::new(Ec2::default()), Arc::new(Nutanix::default()), Arc::new(Simulated::default())]
+}
+
+/// For an election.
+fn own_identity() -> String {
+    format!("{}_{:016x}", rustix::system::uname().nodename().to_string_lossy(), fastrand::u64(..))
 }
 
 async fn dispatch(cli: Cli) -> Result<()> {
@@ -82,10 +100,11 @@ async fn dispatch(cli: Cli) -> Result<()> {
         rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o022));
     }
     let command = match cli.command {
-        // It keeps nothing, and may run in a pod that has no home directory.
+        // These keep nothing, and may run in a pod that has no home directory.
         Command::CloudController(args) => {
             return commands::cloud_controller::run(cli.places.kubeconfig.as_deref(), args).await;
         }
+        Command::Run(args) => return commands::run::run(cli.places.kubeconfig.as_deref(), args).await,
         other => other,
     };
     let places = &places::Places::new(cli.places, matches!(command, Command::Up(_)))?;
@@ -95,6 +114,7 @@ async fn dispatch(cli: Cli) -> Result<()> {
         Command::Down(args) => commands::down::run(places, args).await,
         Command::Create(args) => commands::create::run(places, args).await,
         Command::Delete(args) => commands::delete::run(places, args).await,
+        Command::Upgrade(args) => commands::upgrade::run(places, args).await,
         Command::List(args) => commands::list::run(places, args).await,
         Command::Describe(args) => commands::describe::run(places, args).await,
         Command::Kubeconfig(args) => commands::kubeconfig::run(places, args).await,
@@ -103,7 +123,7 @@ async fn dispatch(cli: Cli) -> Result<()> {
         Command::Convert(args) => commands::convert::run(&args),
         Command::Catalog(args) => commands::catalog::run(places, args).await,
         Command::Image(args) => commands::image::run(places, args).await,
-        Command::CloudController(_) => unreachable!("it has run above"),
+        Command::CloudController(_) | Command::Run(_) => unreachable!("it has run above"),
     };
     // A full disk shows as almost anything: a dead etcd, a node that does not start, a timeout.
     outcome.map_err(|error| match slipway_host::full_disk(&places.state_dir) {

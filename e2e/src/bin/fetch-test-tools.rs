@@ -2,7 +2,7 @@
 //!
 //! With the argument `go`, it downloads Go instead, and prints its root.
 
-use slipway_e2e::tools::{GO, HELM, cache};
+use slipway_e2e::tools::{GO, HELM, KUBEADM, cache};
 
 fn main() {
     let tools = slipway_programs::Programs { mirror: std::env::var("SLIPWAY_MIRROR").ok(), ..cache() };
@@ -11,5 +11,6 @@ fn main() {
         println!("{}", tools.package_dir(&GO).join("go").display());
     } else {
         tools.install(&HELM).unwrap();
+        tools.install(&KUBEADM).unwrap();
     }
 }

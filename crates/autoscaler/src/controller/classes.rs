@@ -7,6 +7,7 @@ use serde_json::Value;
 use slipway_api::Cluster;
 use slipway_api::condition::Finding;
 use slipway_api::karpenter::NodeClassRef;
+use slipway_api::machine::Joined;
 use slipway_operator::Key;
 use slipway_provider::{ClassSource, Provider};
 
@@ -50,7 +51,7 @@ pub fn stock(world: &World, cluster: &Cluster, inventory: &mut Inventory) {
             }
         }
     }
-    note_drift(world, inventory);
+    note_drift(world, cluster, inventory);
 }
 
 fn read(world: &World, provider: &dyn Provider, source: &ClassSource) -> Result<Class, Finding> {
@@ -68,11 +69,27 @@ fn read(world: &World, provider: &dyn Provider, source: &ClassSource) -> Result<
     })
 }
 
-fn note_drift(world: &World, inventory: &mut Inventory) {
+fn note_drift(world: &World, cluster: &Cluster, inventory: &mut Inventory) {
+    let now = cluster.joined();
     let drift_of = |claim: &Arc<slipway_api::NodeClaim>| {
         let reference: &NodeClassRef = &claim.spec.node.node_class_ref;
-        let drift = inventory.class(reference).ok()?.drift.as_ref()?;
-        Some((claim.name_any(), drift.of(&*world.scope.machine(&machine_name(&world.scope.id, claim))?)?))
+        let machine = world.scope.machine(&machine_name(&world.scope.id, claim))?;
+        let by_class = || inventory.class(reference).ok()?.drift.as_ref()?.of(&machine);
+        let by_cluster = machine.joined().zip(now.as_ref()).and_then(|(then, now)| change(then, now));
+        Some((claim.name_any(), by_cluster.or_else(by_class)?))
     };
     inventory.outdated = inventory.claims.iter().filter_map(drift_of).collect();
+}
+
+fn change(then: &Joined, now: &Joined) -> Option<Finding> {
+    let (reason, message) = match () {
+        () if then.version != now.version => {
+            ("VersionDrifted", format!("it joined {}, and the cluster runs {}", then.version, now.version))
+        }
+        () if then.authority != now.authority => {
+            ("AuthorityDrifted", "the cluster has a new certificate authority".to_owned())
+        }
+        () => return None,
+    };
+    Some(Finding { holds: true, ..Finding::no(reason, message) })
 }

@@ -3,16 +3,17 @@ use async_trait::async_trait;
 use kube::ResourceExt;
 use kube::api::DynamicObject;
 use serde_json::{Value, json};
-use slipway_api::kamaji::{AddonStatus, Addons, AddonsStatus};
+use slipway_api::kamaji::{AddonStatus, AddonsStatus, TenantControlPlaneSpec};
 use slipway_api::names::label;
 use slipway_operator::Keeper;
 use slipway_programs::COREDNS_IMAGE;
 
-use super::{Addon, NAMESPACE, account, corefile};
+use super::{Addon, NAMESPACE, account, corefile, image};
 use crate::Session;
 use crate::bootstrap::{cluster_role, config_map};
 
 const NAME: &str = "coredns";
+const PUBLISHED: [&str; 3] = ["registry.k8s.io/coredns", NAME, "v1.12.1"];
 const ROLE: &str = "system:coredns";
 const COREFILE: &str = "Corefile";
 /// Where a Corefile goes that cannot be taken apart, so that the tenant's text is not lost.
@@ -26,8 +27,8 @@ impl Addon for CoreDns {
         NAME
     }
 
-    fn is_wanted(&self, spec: &Addons) -> bool {
-        spec.core_dns.is_some()
+    fn is_wanted(&self, spec: &TenantControlPlaneSpec) -> bool {
+        spec.addons.core_dns.is_some()
     }
 
     fn status<'a>(&self, all: &'a mut AddonsStatus) -> &'a mut AddonStatus {
@@ -35,13 +36,18 @@ impl Addon for CoreDns {
     }
 
     /// The ConfigMap comes last.
-    fn define(&self, session: &Session) -> Result<Vec<Value>> {
+    fn define(&self, session: &Session, spec: &TenantControlPlaneSpec) -> Result<Vec<Value>> {
         let rules = json!([
             {"apiGroups": [""], "resources": ["endpoints", "services", "pods", "namespaces"], "verbs": ["list", "watch"]},
             {"apiGroups": ["discovery.k8s.io"], "resources": ["endpointslices"], "verbs": ["list", "watch"]},
         ]);
         let mut objects = Vec::from(account(NAME, ROLE, ROLE));
-        objects.extend([cluster_role(ROLE, rules), service(session), deployment()]);
+        let image = image(session, &spec.addons.core_dns, PUBLISHED);
+        objects.extend([
+            cluster_role(ROLE, rules),
+            service(session),
+            deployment(image.as_deref().unwrap_or(COREDNS_IMAGE)),
+        ]);
         objects.push(config_map(
             NAMESPACE,
             NAME,
@@ -50,7 +56,7 @@ impl Addon for CoreDns {
         Ok(objects)
     }
 
-    async fn create_or_update(&self, mut objects: Vec<Value>, _: &Session, keeper: &mut Keeper) -> Result<bool> {
+    async fn create_or_update(&self, mut objects: Vec<Value>, keeper: &mut Keeper) -> Result<bool> {
         let config = objects.last_mut().context("CoreDNS has no ConfigMap")?;
         if let Some(live) = keeper.fetch(config).await? {
             let (ours, theirs) =
@@ -82,12 +88,18 @@ fn text<'a>(config: &'a DynamicObject, key: &str) -> &'a str {
 }
 
 fn service(session: &Session) -> Value {
+    // In the order of the ranges. Any further addresses are for kubelets alone.
+    let (ranges, given) = (session.network.service_ranges(), session.network.dns_service_addresses());
+    let addresses =
+        Vec::from_iter(ranges.iter().filter_map(|range| given.iter().find(|address| range.contains(*address))));
     json!({
         "apiVersion": "v1",
         "kind": "Service",
         "metadata": {"namespace": NAMESPACE, "name": "kube-dns", "labels": {"k8s-app": "kube-dns"}},
         "spec": {
-            "clusterIP": session.network.dns_service_address(),
+            "clusterIP": addresses.first(),
+            "clusterIPs": addresses,
+            "ipFamilyPolicy": if addresses.len() > 1 { "PreferDualStack" } else { "SingleStack" },
             "selector": {"k8s-app": "kube-dns"},
             "ports": [
                 {"name": "dns", "port": 53, "targetPort": 53, "protocol": "UDP"},
@@ -98,7 +110,7 @@ fn service(session: &Session) -> Value {
     })
 }
 
-fn deployment() -> Value {
+fn deployment(image: &str) -> Value {
     let selector = json!({"matchLabels": {"k8s-app": "kube-dns"}});
     let apart = json!({"weight": 100, "podAffinityTerm": {"labelSelector": selector, "topologyKey": label::HOSTNAME}});
     json!({
@@ -120,8 +132,9 @@ fn deployment() -> Value {
                     "affinity": {"podAntiAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [apart]}},
                     "containers": [{
                         "name": NAME,
-                        "image": COREDNS_IMAGE,
-                        "command": [NAME],
+                        "image": image,
+                        // The published image has an entry point, and no PATH that leads to it.
+                        "command": if image == COREDNS_IMAGE { vec![NAME] } else { Vec::new() },
                         "args": ["-conf", "/etc/coredns/Corefile"],
                         "resources": {"requests": {"cpu": "100m", "memory": "70Mi"}, "limits": {"memory": "170Mi"}},
                         "livenessProbe": {"httpGet": {"path": "/health", "port": 8080}, "initialDelaySeconds": 60, "timeoutSeconds": 5},

@@ -3,7 +3,7 @@
 
 use anyhow::Result;
 use serde_json::{Value, json};
-use slipway_api::kamaji::{AddonStatus, Addons, AddonsStatus};
+use slipway_api::kamaji::{AddonStatus, AddonsStatus, TenantControlPlaneSpec};
 use slipway_api::names::{HOST_ZONE, label};
 use slipway_host::site::VXLAN_PORT;
 use slipway_programs::FLANNEL_IMAGE;
@@ -25,15 +25,15 @@ impl Addon for Flannel {
         NAME
     }
 
-    fn is_wanted(&self, spec: &Addons) -> bool {
-        spec.flannel.is_some()
+    fn is_wanted(&self, spec: &TenantControlPlaneSpec) -> bool {
+        spec.addons.flannel.is_some()
     }
 
     fn status<'a>(&self, all: &'a mut AddonsStatus) -> &'a mut AddonStatus {
         &mut all.flannel
     }
 
-    fn define(&self, session: &Session) -> Result<Vec<Value>> {
+    fn define(&self, session: &Session, _: &TenantControlPlaneSpec) -> Result<Vec<Value>> {
         let rules = json!([
             {"apiGroups": [""], "resources": ["nodes"], "verbs": ["get", "list", "watch"]},
             {"apiGroups": [""], "resources": ["nodes/status"], "verbs": ["patch"]},
@@ -46,7 +46,7 @@ impl Addon for Flannel {
 
 /// No two clusters of a site have the same port, so they can share the host's VXLAN socket.
 fn vni(session: &Session) -> u16 {
-    session.site_address().port()
+    session.place.for_nodes.port
 }
 
 fn daemon_set(session: &Session) -> Value {
@@ -65,7 +65,7 @@ fn daemon_set(session: &Session) -> Value {
             {"key": label::SIMULATED, "operator": "DoesNotExist"},
         ]})
     });
-    let (server, probe) = (session.site_address(), json!({"command": ["sh", "-ec", routes_to_site(session)]}));
+    let (server, probe) = (&session.place.for_nodes, json!({"command": ["sh", "-ec", routes_to_site(session)]}));
     json!({
         "apiVersion": "apps/v1",
         "kind": "DaemonSet",
@@ -88,8 +88,8 @@ fn daemon_set(session: &Session) -> Value {
                         "env": [
                             {"name": "NODE_NAME", "valueFrom": {"fieldRef": {"fieldPath": "spec.nodeName"}}},
                             // It must work without kube-proxy.
-                            {"name": "KUBERNETES_SERVICE_HOST", "value": server.ip()},
-                            {"name": "KUBERNETES_SERVICE_PORT", "value": server.port().to_string()},
+                            {"name": "KUBERNETES_SERVICE_HOST", "value": server.host},
+                            {"name": "KUBERNETES_SERVICE_PORT", "value": server.port.to_string()},
                         ],
                         "startupProbe": {"exec": probe, "periodSeconds": 1, "timeoutSeconds": 10, "failureThreshold": 600},
                         "readinessProbe": {"exec": probe, "periodSeconds": 20, "timeoutSeconds": 10},
@@ -107,7 +107,9 @@ fn daemon_set(session: &Session) -> Value {
 /// sends the rest of the pod range, and the local nodes' subnet, to the cluster's router. As a probe, it repairs that.
 fn routes_to_site(session: &Session) -> String {
     let link = format!("{NAME}.{}", vni(session));
-    let Some(Site { address, network: Some(network) }) = &session.site else { return format!("ip link show {link}") };
+    let Some(Site { address, network: Some(network) }) = &session.place.site else {
+        return format!("ip link show {link}");
+    };
     let (router, hardware) = (network.router(), network.overlay_hardware_address());
     let route = |range| format!("ip route replace {range} via {router} dev {link} onlink");
     let steps = [

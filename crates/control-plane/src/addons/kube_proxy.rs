@@ -1,12 +1,13 @@
 use anyhow::Result;
 use serde_json::{Value, json};
-use slipway_api::kamaji::{AddonStatus, Addons, AddonsStatus};
+use slipway_api::kamaji::{AddonStatus, AddonsStatus, TenantControlPlaneSpec};
 use slipway_api::names::label;
-use slipway_programs::{Release, kube_proxy_image};
+use slipway_programs::kube_proxy_image;
 
-use super::{Addon, NAMESPACE, account};
+use super::{Addon, NAMESPACE, account, image};
 use crate::Session;
 use crate::bootstrap::{JOINING_NODES, config_map, config_map_readers, group};
+use crate::description::{Role, commas};
 use crate::kubeconfig::yaml;
 
 const NAME: &str = "kube-proxy";
@@ -20,20 +21,23 @@ impl Addon for KubeProxy {
         NAME
     }
 
-    fn is_wanted(&self, spec: &Addons) -> bool {
-        spec.kube_proxy.is_some()
+    fn is_wanted(&self, spec: &TenantControlPlaneSpec) -> bool {
+        spec.addons.kube_proxy.is_some()
     }
 
     fn status<'a>(&self, all: &'a mut AddonsStatus) -> &'a mut AddonStatus {
         &mut all.kube_proxy
     }
 
-    fn define(&self, session: &Session) -> Result<Vec<Value>> {
+    fn define(&self, session: &Session, spec: &TenantControlPlaneSpec) -> Result<Vec<Value>> {
+        let image = image(session, &spec.addons.kube_proxy, ["registry.k8s.io", NAME, &session.version]);
+        // What kubeadm's nodes have, which may be too old for nftables.
+        let uses_iptables = session.role == Role::Direct && image.is_some();
         let config = json!({
             "apiVersion": "kubeproxy.config.k8s.io/v1alpha1",
             "kind": "KubeProxyConfiguration",
-            "mode": "nftables",
-            "clusterCIDR": session.network.pod_range(),
+            "mode": if uses_iptables { "iptables" } else { "nftables" },
+            "clusterCIDR": commas(session.network.pod_ranges()),
             "clientConnection": {"kubeconfig": format!("{CONFIG_DIR}/kubeconfig.conf")},
             // Zero leaves a setting alone. The table's size is the whole host's, and the timeouts do not exist until
             // the first rule has made the kernel load connection tracking.
@@ -59,13 +63,28 @@ impl Addon for KubeProxy {
             NAME,
             json!({"config.conf": yaml(&config)?, "kubeconfig.conf": yaml(&kubeconfig)?}),
         ));
-        let mut set = daemon_set(&kube_proxy_image(Release::find(session.version)?));
+        let mut set = daemon_set(&image.unwrap_or_else(|| kube_proxy_image(&session.version)));
+        if uses_iptables {
+            share_with_host(&mut set["spec"]["template"]["spec"]);
+        }
         if session.has_site() {
             // It reads its kubeconfig once, so another address must start it again.
             set["spec"]["template"]["metadata"]["annotations"] = json!({"slipway.dev/server": session.site_server()});
         }
         objects.push(set);
         Ok(objects)
+    }
+}
+
+/// The lock of iptables, and the kernel's modules.
+fn share_with_host(pod: &mut Value) {
+    for (name, path, kind) in
+        [("xtables-lock", "/run/xtables.lock", "FileOrCreate"), ("lib-modules", "/lib/modules", "")]
+    {
+        let mount = json!({"name": name, "mountPath": path, "readOnly": kind.is_empty()});
+        pod["containers"][0]["volumeMounts"].as_array_mut().into_iter().for_each(|all| all.push(mount.clone()));
+        let volume = json!({"name": name, "hostPath": {"path": path, "type": kind}});
+        pod["volumes"].as_array_mut().into_iter().for_each(|all| all.push(volume.clone()));
     }
 }
 

@@ -1,162 +1,105 @@
-//! The embedded etcd, which all control planes share, each under a user and prefix of its own.
-//!
-//! It listens on a Unix socket only. That is out of every pod's reach, needs no route into the clusters' networks,
-//! and keeps working while Slipway is down.
+//! The databases that control planes share, each under a user and with data of its own.
 
-mod admin;
+mod controller;
+mod copy;
+mod embedded;
+mod etcd;
+pub mod moving;
+mod own_etcd;
+mod settings;
+mod sql;
 
-use std::os::unix::fs::lchown;
-use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use anyhow::{Result, ensure};
+use async_trait::async_trait;
+use ring::rand::{SystemRandom, generate};
+use slipway_api::TenantControlPlane;
+use slipway_api::kamaji::StorageSetup;
 
-use anyhow::{Result, bail};
-use slipway_host::{Command, DATASTORES, Host, Mount, NetNamespace, Spec, Unit, files};
-use time::OffsetDateTime;
+pub use self::controller::DataStores;
+pub use self::embedded::EmbeddedEtcd;
+pub use self::own_etcd::OwnEtcd;
+pub use self::settings::Settings;
+use crate::management::MANAGEMENT_ID;
+use crate::pki::Pki;
 
-use self::admin::Admin;
-use crate::hosting::jail::{Jail, sandboxed, user_of};
-use crate::pki::{Authority, Pki, Subject};
+/// Users, databases and prefixes that servers have for themselves.
+const RESERVED: &str =
+    "etcd information_schema mysql performance_schema postgres registry root sys template0 template1";
 
-/// etcd names a socket after a host and port, and clients check the certificate against that host.
-pub(crate) const SOCKET: &str = "localhost:2379";
-const PEER_SOCKET: &str = "localhost:2380";
-const START_LIMIT: Duration = Duration::from_secs(120);
-
-pub struct Datastore {
-    dir: PathBuf,
-    pub(crate) authority: Authority,
+/// One control plane's place in any DataStore.
+#[derive(Clone)]
+pub struct Account {
+    pub schema: String,
+    pub user: String,
+    pub password: String,
 }
 
-impl Datastore {
-    pub fn is_running(host: &Host) -> Result<bool> {
-        Unit::new(&dir_in(host), "etcd").is_running()
+impl Account {
+    /// Its names become a path and parts of statements, so not even an administrator's edit may make them odd ones.
+    pub fn of(plane: &TenantControlPlane) -> Result<Self> {
+        Self::named(&plane.status.as_ref().map(|status| status.storage.setup.clone()).unwrap_or_default())
     }
 
-    /// Starts or adopts etcd, and returns once it answers and demands identities.
-    pub async fn start(host: &Host, etcd: &Path) -> Result<Self> {
-        let (dir, now) = (dir_in(host), OffsetDateTime::now_utc());
-        let record = dir.join("pki.json");
-        let mut pki = Pki(files::read_json(&record)?.unwrap_or_default());
-        // An API server opens some 130 connections as it starts, and with P-256 the pinned etcd takes 15 ms for each.
-        let authority = pki.ensure_authority("ca", "etcd", &rcgen::PKCS_ED25519, now)?;
-        let server = Subject { name: "etcd", group: None, hosts: &["localhost".to_owned()] };
-        pki.set_pair("server", authority.renew(pki.pair("server"), &server, now)?);
-        files::write_json(&record, &pki.0)?;
-
-        let datastore = Self { dir, authority };
-        let unit = Unit::new(&datastore.dir, "etcd");
-        host.supervisor.ensure(&unit, datastore.prepare(host, etcd, &pki).await?, || {}).await?;
-        let deadline = Instant::now() + START_LIMIT;
-        loop {
-            let Err(error) = async { datastore.admin().await?.demand_identities().await }.await else {
-                return Ok(datastore);
-            };
-            match host.supervisor.failure(&unit) {
-                Some(failure) => bail!("{failure}"),
-                None if Instant::now() > deadline => {
-                    bail!("etcd does not answer: {error:#} (see {})", unit.log().display())
-                }
-                None => tokio::time::sleep(Duration::from_millis(20)).await,
-            }
+    pub fn named(setup: &StorageSetup) -> Result<Self> {
+        let schema = setup.schema.clone().unwrap_or_default();
+        let user = setup.user.clone().unwrap_or_else(|| schema.clone());
+        for (field, name) in [("dataStoreSchema", &schema), ("dataStoreUsername", &user)] {
+            let is_plain = name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'_'));
+            ensure!(
+                is_plain && (1..=63).contains(&name.len()) && !name.starts_with('-'),
+                "{field} {name:?} must have up to 63 lower-case letters, digits, underscores and inner dashes"
+            );
+            ensure!(
+                name != MANAGEMENT_ID && !RESERVED.split(' ').any(|own| own == name),
+                "{field} {name:?} is reserved"
+            );
         }
+        Ok(Self { schema, user, password: String::new() })
     }
 
-    /// Lets the user `id`, and nobody else, read and write under `/<id>/`.
-    pub(crate) async fn grant(&self, id: &str) -> Result<()> {
-        self.admin().await?.grant(id).await
-    }
-
-    /// Deletes the user and every key under its prefix.
-    pub(crate) async fn erase(&self, id: &str) -> Result<()> {
-        self.admin().await?.erase(id).await
-    }
-
-    pub(crate) fn socket_dir(&self) -> PathBuf {
-        self.dir.join("sockets")
-    }
-
-    async fn admin(&self) -> Result<Admin> {
-        let root = Subject { name: admin::ROOT, ..Subject::default() };
-        let identity = self.authority.issue(&root, OffsetDateTime::now_utc())?;
-        Admin::connect(&self.socket_dir(), self.authority.der(), &identity).await
-    }
-
-    async fn prepare(&self, host: &Host, etcd: &Path, pki: &Pki) -> Result<Spec> {
-        let (data, certificates, sockets) = (self.dir.join("data"), self.dir.join("certificates"), self.socket_dir());
-        files::create_dir(&data, 0o700)?;
-        files::create_dir(&certificates, 0o755)?;
-        files::create_dir(&sockets, 0o755)?;
-        let user = user_of(host, &data)?;
-        for name in ["ca.crt", "server.crt", "server.key"] {
-            files::write_derived(&certificates.join(name), pki.file(name)?.as_bytes(), user)?;
-        }
-        if let Some(user) = user {
-            [&data, &sockets].into_iter().try_for_each(|dir| give(dir, user))?;
-            NetNamespace::ensure(&self.dir)?;
-        }
-
-        let (client_url, peer_url) = (format!("unixs://{SOCKET}"), format!("unix://{PEER_SOCKET}"));
-        let flags = [
-            ("name", "default"),
-            ("data-dir", "../data"),
-            ("listen-client-urls", &client_url),
-            ("advertise-client-urls", &client_url),
-            ("listen-peer-urls", &peer_url),
-            ("initial-advertise-peer-urls", &peer_url),
-            ("initial-cluster", &format!("default={peer_url}")),
-            ("cert-file", "../certificates/server.crt"),
-            ("key-file", "../certificates/server.key"),
-            ("trusted-ca-file", "../certificates/ca.crt"),
-            ("client-cert-auth", "true"),
-            ("enable-grpc-gateway", "false"),
-            ("auto-compaction-retention", "5m"),
-            ("quota-backend-bytes", &(8u64 << 30).to_string()),
-            // The default of 100,000 holds as many writes in memory.
-            ("snapshot-count", "10000"),
-            // A lone member has nobody to wait for.
-            ("heartbeat-interval", "50"),
-            ("election-timeout", "250"),
-            ("logger", "zap"),
-            ("log-level", "error"),
-        ];
-        let args = flags.iter().map(|(name, value)| format!("--{name}={value}")).collect();
-        let jail = Jail {
-            name: "etcd",
-            home: &self.dir,
-            dir: &sockets,
-            writable: true,
-            limits: None,
-            user,
-            network: Some(self.dir.clone()),
-            mounts: vec![
-                Mount::Writable { from: data, at: "/data".into() },
-                Mount::ReadOnly { from: certificates, at: "/certificates".into() },
-            ],
+    /// With the password that the control plane has, or a new one.
+    pub fn with_password_from(self, pki: &Pki) -> Result<Self> {
+        let is_plain =
+            |text: &&String| !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-');
+        let password = match pki.0.get("DB_PASSWORD").filter(is_plain) {
+            Some(stored) => stored.clone(),
+            None => hex::encode(generate::<[u8; 16]>(&SystemRandom::new()).map_err(anyhow::Error::msg)?.expose()),
         };
-        let spec = sandboxed(
-            host,
-            Command {
-                program: etcd.to_owned(),
-                args,
-                sockets: vec![SOCKET.into(), PEER_SOCKET.into()],
-                ..Command::default()
-            },
-            jail,
-        );
-        // Its socket must be open to the control planes' user ids. etcd sets the mode of its data itself.
-        Ok(Spec { umask: 0, inputs: pki.digest(), ..spec })
+        Ok(Self { password, ..self })
     }
 }
 
-fn dir_in(host: &Host) -> PathBuf {
-    host.state_dir.join(DATASTORES).join("default")
+/// One object. Its key is without the control plane's prefix.
+pub struct Entry {
+    pub key: Vec<u8>,
+    pub value: Vec<u8>,
+    /// It has a time to live, as events do.
+    pub expires: bool,
 }
 
-/// Also takes over what a start without root has left.
-fn give(path: &Path, user: u32) -> Result<()> {
-    lchown(path, Some(user), Some(user))?;
-    if path.symlink_metadata()?.is_dir() {
-        files::entries(path)?.iter().try_for_each(|entry| give(entry, user))?;
-    }
-    Ok(())
+/// An administrator's connection to a DataStore, on behalf of one [`Account`]. Every operation can be repeated.
+#[async_trait]
+pub trait Store: Send {
+    /// Lets the account's user read and write its data, and no other.
+    async fn grant(&mut self) -> Result<()>;
+
+    /// From when this returns, the user can write nothing, also on connections that are open.
+    async fn revoke(&mut self) -> Result<()>;
+
+    /// Deletes the user and the data.
+    async fn erase(&mut self) -> Result<()>;
+
+    /// Differs between servers, except perhaps between a server and its clone.
+    async fn identity(&mut self) -> Result<String>;
+
+    /// No resource version that the account has seen is higher.
+    async fn revision(&mut self) -> Result<i64>;
+
+    /// Has what is written from now on get higher revisions than this. The account must have no data.
+    async fn raise(&mut self, revision: i64) -> Result<()>;
+
+    /// The next few entries, in an order of the store's own. `cursor` starts empty. `None` at the end.
+    async fn read(&mut self, cursor: &mut Vec<u8>) -> Result<Option<Vec<Entry>>>;
+
+    async fn write(&mut self, entries: &[Entry]) -> Result<()>;
 }

@@ -1,20 +1,26 @@
 //! Where control planes run.
 
 pub(crate) mod jail;
+mod pods;
 mod processes;
 
-use std::net::{Ipv4Addr, SocketAddrV4};
+use std::fmt;
+use std::net::{Ipv6Addr, SocketAddr};
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
 use async_trait::async_trait;
-use slipway_api::kamaji::NetworkProfile;
-use slipway_host::{Endpoint, Network};
-use slipway_programs::Release;
+use slipway_api::TenantControlPlane;
+use slipway_api::condition::Finding;
+use slipway_api::kamaji::{Hosted, TenantControlPlaneSpec, TenantControlPlaneStatus};
+use slipway_operator::{Cache, Dial, Key, Next, Queue, Subscription};
 
-pub use processes::Processes;
-
+pub use self::pods::Pods;
+pub use self::processes::Processes;
+pub(crate) use self::processes::place_at;
 use crate::description::{Component, Description};
+use crate::site::Site;
 
 /// Called when a component has died, or is stable again.
 pub type Disturbed = Arc<dyn Fn() + Send + Sync>;
@@ -22,26 +28,132 @@ pub type Disturbed = Arc<dyn Fn() + Send + Sync>;
 /// Every operation can be repeated, and takes over whatever an earlier Slipway left running.
 #[async_trait]
 pub trait Hosting: Send + Sync {
-    /// Whether the programs of a release are there. While they are on their way, `false`.
-    async fn provide(&self, release: &'static Release) -> Result<bool>;
+    fn hosted(&self) -> Hosted;
 
-    /// Makes room for a control plane, and says where its API server will listen.
-    async fn place(&self, id: &str, network: &NetworkProfile) -> Result<Endpoint>;
+    /// Has a control plane poked when anything that it holds for it changes.
+    fn follow(&self, _queue: &Queue) -> Vec<Subscription> {
+        Vec::new()
+    }
 
-    /// Where nodes elsewhere reach control planes, if they can.
-    fn site_address(&self) -> Option<Ipv4Addr>;
+    /// Resets the fields that it cannot honour.
+    fn honour(&self, _spec: &mut TenantControlPlaneSpec) {}
 
-    /// Makes `site` lead to the API server in a control plane's own network too. Gives that network, if it has one.
-    async fn answer_for(&self, id: &str, site: SocketAddrV4, api_server: &Endpoint) -> Result<Option<Network>>;
+    /// The exact version that `wanted` stands for, such as v1.34.3.
+    fn resolve(&self, wanted: &str) -> Result<String>;
 
-    /// Sees to it that these components run as described. It does not wait for them.
-    async fn run(&self, description: &Description, components: &[Component], disturbed: Disturbed) -> Result<()>;
+    /// Succeeds once the programs of an exact version are there.
+    async fn provide(&self, _version: &str) -> Result<()> {
+        Ok(())
+    }
 
-    /// Why a component has just died, if it has.
-    fn failure(&self, id: &str, component: Component) -> Option<String>;
+    /// Makes room for a control plane that has its id, and records its addresses.
+    async fn place(
+        &self,
+        plane: &TenantControlPlane,
+        all: &Cache<TenantControlPlane>,
+        status: &mut TenantControlPlaneStatus,
+    ) -> Result<Place>;
 
-    async fn remove(&self, id: &str) -> Result<()>;
+    /// Sees to it that at least these components run as described. It does not wait for them.
+    async fn run(
+        &self,
+        plane: &TenantControlPlane,
+        description: &Description,
+        components: &[Component],
+        disturbed: Disturbed,
+    ) -> Result<()>;
 
-    /// The tenants' control planes that it holds.
-    async fn ids(&self) -> Result<Vec<String>>;
+    /// Records what it knows of the replicas.
+    fn progress(&self, key: &Key, description: &Description, status: &mut TenantControlPlaneStatus) -> Progress;
+
+    async fn remove(&self, key: &Key, id: &str) -> Result<()>;
+
+    /// The control planes that it holds, and that nothing else would remove once their objects are gone.
+    async fn ids(&self) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+}
+
+/// The addresses of one API server.
+#[derive(Clone)]
+pub struct Place {
+    pub cluster_name: String,
+    /// Where it listens, in its own network.
+    pub listen: SocketAddr,
+    /// Slipway's own way to it.
+    pub dial: Dial,
+    pub for_users: Address,
+    pub for_nodes: Address,
+    /// What stands behind Service `kubernetes`, unless only nodes in its own network can reach it.
+    pub advertised: Option<Address>,
+    /// For the pods of the management cluster.
+    pub for_neighbours: Option<Address>,
+    /// Where konnectivity's agents connect.
+    pub for_agents: Option<Address>,
+    /// All names and addresses by which it is called.
+    pub hosts: Vec<String>,
+    pub site: Option<Site>,
+}
+
+impl Place {
+    /// Where the programs beside it reach it.
+    pub fn local_server(&self) -> String {
+        match self.listen.ip().is_unspecified() {
+            true => format!("https://localhost:{}", self.listen.port()),
+            false => format!("https://{}", self.listen),
+        }
+    }
+}
+
+/// A name or an IP address, and a port.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Address {
+    pub host: String,
+    pub port: u16,
+}
+
+impl Address {
+    pub fn url(&self) -> String {
+        format!("https://{self}")
+    }
+}
+
+impl From<SocketAddr> for Address {
+    fn from(address: SocketAddr) -> Self {
+        Self { host: address.ip().to_string(), port: address.port() }
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.host.parse::<Ipv6Addr>() {
+            Ok(address) => write!(out, "[{address}]:{}", self.port),
+            Err(_) => write!(out, "{}:{}", self.host, self.port),
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Progress {
+    /// Some API server has been started.
+    pub is_started: bool,
+    /// Some replica takes the users' connections, if its API server is ready.
+    pub is_serving: bool,
+    /// Every replica is as described.
+    pub is_rolled_out: bool,
+    /// Why a component does not run.
+    pub failure: Option<String>,
+}
+
+/// Not a failure to be logged: the control plane waits for something, and says so in its condition Ready.
+#[derive(Debug, thiserror::Error)]
+#[error("{}", finding.message)]
+pub struct Obstacle {
+    pub finding: Finding,
+    pub next: Next,
+}
+
+/// It is looked at again after `pause`, or when anything changes.
+pub fn obstacle(reason: &str, message: impl ToString, pause: Duration) -> anyhow::Error {
+    Obstacle { finding: Finding::no(reason, message.to_string()), next: Next::After(pause) }.into()
 }

@@ -1,4 +1,4 @@
-//! A certificate authority. The keys that it issues are of the same type as its own.
+//! A certificate authority.
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
@@ -6,11 +6,13 @@ use std::net::IpAddr;
 use anyhow::{Context, Result};
 use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
-    KeyUsagePurpose, PublicKeyData, SignatureAlgorithm,
+    KeyUsagePurpose, PKCS_ECDSA_P256_SHA256, PKCS_ED25519, PublicKeyData, SignatureAlgorithm,
 };
 use time::{Duration, OffsetDateTime};
 use x509_parser::extensions::GeneralName;
 use x509_parser::pem::{Pem, parse_x509_pem};
+
+use super::keys;
 
 const AUTHORITY_LIFE: Duration = Duration::days(3650);
 const LEAF_LIFE: Duration = Duration::days(365);
@@ -31,50 +33,73 @@ pub struct Subject<'a> {
     pub name: &'a str,
     pub group: Option<&'a str>,
     pub hosts: &'a [String],
+    /// It is a client as well as a server.
+    pub is_peer: bool,
 }
 
 pub struct Authority {
     pub certificate: String,
+    /// Follows each certificate that it issues: its own, as signed by the authority that it has replaced.
+    pub chain: String,
     parsed: Pem,
+    validity: [OffsetDateTime; 2],
     issuer: Issuer<'static, KeyPair>,
 }
 
 impl Authority {
     pub fn generate(name: &str, algorithm: &'static SignatureAlgorithm, now: OffsetDateTime) -> Result<Pair> {
-        let mut params = parameters(&Subject { name, ..Subject::default() }, now, AUTHORITY_LIFE)?;
-        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        params.key_usages.push(KeyUsagePurpose::KeyCertSign);
         let key = KeyPair::generate_for(algorithm)?;
-        Ok(Pair { certificate: params.self_signed(&key)?.pem(), key: key.serialize_pem() })
+        Ok(Pair { certificate: of_authority(name, now)?.self_signed(&key)?.pem(), key: key.serialize_pem() })
+    }
+
+    /// A new authority, and its certificate once more, as signed by this one.
+    pub fn successor(&self, name: &str, now: OffsetDateTime) -> Result<(Pair, String)> {
+        let pair = Self::generate(name, self.algorithm(), now)?;
+        let mut params = of_authority(name, now)?;
+        params.use_authority_key_identifier_extension = true;
+        let cross = params.signed_by(&keys::read(&pair.key)?, &self.issuer)?.pem();
+        Ok((pair, cross))
+    }
+
+    pub fn issued_at(&self) -> OffsetDateTime {
+        self.validity[0] + BACKDATE
+    }
+
+    pub fn ends_at(&self) -> OffsetDateTime {
+        self.validity[1]
+    }
+
+    /// Of the keys that it issues.
+    fn algorithm(&self) -> &'static SignatureAlgorithm {
+        if self.issuer.key().algorithm() == &PKCS_ED25519 { &PKCS_ED25519 } else { &PKCS_ECDSA_P256_SHA256 }
     }
 
     pub fn load(pair: &Pair) -> Result<Self> {
-        let key = KeyPair::from_pem(&pair.key).context("the key is not in PKCS #8 PEM")?;
+        let key = keys::read(&pair.key)?;
         let (_, parsed) = parse_x509_pem(pair.certificate.as_bytes()).context("the certificate is not in PEM")?;
-        let matching = parsed.parse_x509()?.public_key().raw == key.subject_public_key_info();
+        let own = parsed.parse_x509()?;
+        let validity = [own.validity().not_before, own.validity().not_after].map(|time| time.to_datetime());
+        let matching = own.public_key().raw == key.subject_public_key_info();
         anyhow::ensure!(matching, "the key does not belong to the certificate");
         Ok(Self {
-            certificate: pair.certificate.clone(),
+            certificate: format!("{}\n", pair.certificate.trim_end()),
+            chain: String::new(),
             parsed,
+            validity,
             issuer: Issuer::from_ca_cert_pem(&pair.certificate, key)?,
         })
     }
 
-    pub fn der(&self) -> Vec<u8> {
-        self.parsed.contents.clone()
-    }
-
     pub fn issue(&self, subject: &Subject, now: OffsetDateTime) -> Result<Pair> {
         let mut params = parameters(subject, now, LEAF_LIFE)?;
-        let usage = if subject.hosts.is_empty() {
-            ExtendedKeyUsagePurpose::ClientAuth
-        } else {
-            ExtendedKeyUsagePurpose::ServerAuth
-        };
-        params.extended_key_usages = vec![usage];
+        let is_server = !subject.hosts.is_empty();
+        params.extended_key_usages.extend(is_server.then_some(ExtendedKeyUsagePurpose::ServerAuth));
+        params
+            .extended_key_usages
+            .extend((subject.is_peer || !is_server).then_some(ExtendedKeyUsagePurpose::ClientAuth));
         params.use_authority_key_identifier_extension = true;
-        let key = KeyPair::generate_for(self.issuer.key().algorithm())?;
-        Ok(Pair { certificate: params.signed_by(&key, &self.issuer)?.pem(), key: key.serialize_pem() })
+        let key = KeyPair::generate_for(self.algorithm())?;
+        Ok(Pair { certificate: params.signed_by(&key, &self.issuer)?.pem() + &self.chain, key: key.serialize_pem() })
     }
 
     /// `existing` if it is ours, is for `subject` and is not near its end, and otherwise a new pair.
@@ -86,15 +111,16 @@ impl Authority {
     }
 
     fn is_good(&self, pair: &Pair, subject: &Subject, now: OffsetDateTime) -> Result<bool> {
-        let (_, pem) = parse_x509_pem(pair.certificate.as_bytes())?;
+        let (chain, pem) = parse_x509_pem(pair.certificate.as_bytes())?;
         let leaf = pem.parse_x509()?;
         leaf.verify_signature(Some(self.parsed.parse_x509()?.public_key()))?;
         let names = leaf.subject_alternative_name()?.map(|names| names.value.general_names.clone()).unwrap_or_default();
         let hosts: Option<BTreeSet<String>> = names.iter().map(host_of).collect();
         let canonical = |host: &String| host.parse::<IpAddr>().map_or_else(|_| host.clone(), |ip| ip.to_string());
         Ok(hosts == Some(subject.hosts.iter().map(canonical).collect())
+            && chain.trim_ascii() == self.chain.trim().as_bytes()
             && leaf.subject().iter_common_name().any(|name| name.as_str() == Ok(subject.name))
-            && leaf.public_key().raw == KeyPair::from_pem(&pair.key)?.subject_public_key_info()
+            && leaf.public_key().raw == keys::read(&pair.key)?.subject_public_key_info()
             && leaf.validity().not_before.to_datetime() <= now
             && leaf.validity().not_after.to_datetime() > now + RENEW_BEFORE)
     }
@@ -110,6 +136,13 @@ pub fn host_of(name: &GeneralName) -> Option<String> {
         }
         _ => None,
     }
+}
+
+fn of_authority(name: &str, now: OffsetDateTime) -> Result<CertificateParams> {
+    let mut params = parameters(&Subject { name, ..Subject::default() }, now, AUTHORITY_LIFE)?;
+    params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    params.key_usages.push(KeyUsagePurpose::KeyCertSign);
+    Ok(params)
 }
 
 fn parameters(subject: &Subject, now: OffsetDateTime, life: Duration) -> Result<CertificateParams> {

@@ -1,6 +1,7 @@
 //! The ways between a control plane and nodes that are not on its host.
 
 pub mod egress;
+pub mod front;
 mod overlay;
 
 use std::net::SocketAddrV4;
@@ -13,7 +14,6 @@ use slipway_host::{Endpoint, Network};
 use tokio_util::task::AbortOnDropHandle;
 
 pub use self::overlay::Overlay;
-use crate::front;
 
 #[derive(Clone)]
 pub struct Site {

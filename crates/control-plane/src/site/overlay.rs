@@ -32,7 +32,7 @@ impl Overlay {
         session: &Session,
         machines: &Cache<Machine>,
     ) -> Result<()> {
-        let Some(Site { address, network: Some(network) }) = &session.site else { return Ok(()) };
+        let Some(Site { address, network: Some(network) }) = &session.place.site else { return Ok(()) };
         if plane.spec.addons.flannel.is_none() {
             self.follower = None;
             return network.leave_overlay().await;

@@ -1,10 +1,11 @@
 //! The Cluster controller.
 
 mod attachment;
+mod plane;
 mod pod_range;
 mod removal;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
@@ -16,15 +17,12 @@ use k8s_openapi::api::core::v1::Secret;
 use kube::api::ObjectMeta;
 use kube::{Resource, ResourceExt};
 use parking_lot::Mutex;
-use serde_json::json;
 use slipway_api::cluster::Mode;
 use slipway_api::condition::Finding;
-use slipway_api::kamaji::{Addons, Empty, TenantControlPlaneSpec};
-use slipway_api::names::{self, FINALIZER, KUBECONFIG_KEY, SYSTEM_NAMESPACE, annotation, label};
+use slipway_api::names::{self, FINALIZER, KUBECONFIG_KEY, annotation, label};
 use slipway_api::{Cluster, TenantControlPlane};
 use slipway_control_plane::{ControlPlanes, Session};
 use slipway_operator::{Cache, Key, Next, Queue, Reconcile, Selection, Tenant, describe};
-use slipway_programs::Release;
 use slipway_provider::{Management, Scope};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -126,69 +124,18 @@ impl Clusters {
             *cluster = self.give_pod_range(cluster).await?;
         }
         let id = cluster.id().unwrap_or_default();
+        seen.version = Some(self.planes.resolve(&cluster.spec.version).map_err(|unknown| unknown.to_string()));
         seen.plane = self.ensure_plane(cluster, id).await?;
         let is_live = seen.plane.as_ref().is_some_and(|plane| plane.metadata.deletion_timestamp.is_none());
         let Some(session) = self.planes.session(&plane_key(id)).filter(|_| is_live) else {
             self.stop_controllers(&Key::of(&*cluster)).await;
             return Ok(());
         };
+        seen.authority = Some(session.authority_id());
         seen.cut_off = remote::outage(&self.management, id, &session);
         let ranges = [session.network.pod_range(), session.network.service_range()];
         seen.scope = Some(self.ensure_controllers(cluster, &session.tenant, Some(ranges)));
         self.ensure_kubeconfig(cluster, id, &session).await
-    }
-
-    /// `None` while the Cluster asks for a version that there is not.
-    async fn ensure_plane(&self, cluster: &Cluster, id: &str) -> Result<Option<TenantControlPlane>> {
-        let (wanted, plane) = (&cluster.spec, self.planes.objects.get(&plane_key(id)));
-        let has_overlay = plane.as_ref().is_some_and(|plane| plane.spec.addons.flannel.is_some());
-        let needs_overlay = wanted.addons.pod_network && remote::needs_overlay(&self.management, id, has_overlay);
-        let addons = Addons {
-            core_dns: wanted.addons.core_dns.then_some(Empty {}),
-            kube_proxy: wanted.addons.kube_proxy.then_some(Empty {}),
-            flannel: needs_overlay.then_some(Empty {}),
-        };
-        let followed = [
-            (annotation::GATEWAY_PORT, cluster.annotations().get(annotation::GATEWAY_PORT).cloned()),
-            (annotation::DELETION_POLICY, Some(format!("{:?}", wanted.deletion_policy))),
-            (annotation::OWN_POD_NETWORK, (!wanted.addons.pod_network).then(|| true.to_string())),
-        ];
-        if let Some(plane) = plane {
-            ensure!(is_plane_of(&plane, cluster), "status.id {id} belongs to another Cluster");
-            if plane.spec.addons == addons
-                && followed.iter().all(|(key, value)| plane.annotations().get(*key) == value.as_ref())
-            {
-                return Ok(Some((*plane).clone()));
-            }
-            let patch = json!({
-                "metadata": {"annotations": BTreeMap::from(followed)},
-                "spec": {"addons": {"coreDNS": addons.core_dns, "kubeProxy": addons.kube_proxy, "flannel": addons.flannel}},
-            });
-            return self.planes.objects.patch(&plane, patch).await.map(Some);
-        }
-
-        // Starting afresh would give an empty cluster under the old name, and hide the loss.
-        let has_run = cluster.status.as_ref().is_some_and(|status| status.version.is_some());
-        ensure!(
-            !has_run,
-            "its TenantControlPlane {} has been deleted; delete the Cluster and create it again",
-            plane_key(id)
-        );
-        let Ok(release) = Release::find(&wanted.version) else { return Ok(None) };
-        let mut plane =
-            TenantControlPlane::new(id, TenantControlPlaneSpec { addons, ..TenantControlPlaneSpec::default() });
-        plane.spec.kubernetes.version = release.version.to_owned();
-        plane.spec.network_profile.pod_cidrs.clone_from(&wanted.network.pods);
-        plane.spec.network_profile.service_cidrs.clone_from(&wanted.network.services);
-        plane.metadata.namespace = Some(SYSTEM_NAMESPACE.to_owned());
-        plane.metadata.finalizers = Some(vec![FINALIZER.to_owned()]);
-        plane.labels_mut().insert(label::CLUSTER_ID.to_owned(), id.to_owned());
-        let annotations =
-            [(annotation::CLUSTER, Some(Key::of(cluster).to_string())), (annotation::CLUSTER_UID, cluster.uid())];
-        plane
-            .annotations_mut()
-            .extend(annotations.into_iter().chain(followed).filter_map(|(key, value)| Some((key.to_owned(), value?))));
-        self.planes.objects.apply(&plane).await.map(Some)
     }
 
     /// `ranges` are those of a hosted cluster's pods and Services.

@@ -131,7 +131,7 @@ impl Clusters {
         })?;
         let (had, wants) = (&plane.spec.network_profile, &cluster.spec.network);
         ensure!(
-            had.pod_cidrs == wants.pods && had.service_cidrs == wants.services,
+            wants.pods == [had.pod_range()] && wants.services == [had.service_range()],
             "the retained cluster has the ranges {} and {}; create the Cluster again with those in spec.network",
             had.pod_range(),
             had.service_range()

@@ -62,7 +62,7 @@ impl Records {
             fields: format!("metadata.namespace={SYSTEM_NAMESPACE}"),
             ..Selection::default()
         };
-        Self { maps: Cache::start(client, (), own), changing: Mutex::default() }
+        Self { maps: Cache::within(client, SYSTEM_NAMESPACE, own), changing: Mutex::default() }
     }
 
     pub async fn fresh(&self) -> Result<()> {

@@ -11,8 +11,8 @@ use kube::ResourceExt;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use slipway_api::Machine;
-use slipway_host::{Host, MACHINES, NetNamespace, Network, Unit, files};
-use slipway_programs::{Programs, Release};
+use slipway_host::{Host, MACHINES, NetNamespace, Network, SEEDS, Unit, files};
+use slipway_programs::{Programs, Release, kube_proxy_image};
 use slipway_provider::{Instance, Join};
 
 use crate::images::Images;
@@ -53,8 +53,27 @@ impl Machines {
             self.supervised.lock().insert(name.clone());
         }
         let instance = self.instance(&name)?.context("its directory has been removed")?;
+        if self.record(&name)?.is_some_and(|record| record.version != join.version) {
+            self.load_kube_proxy(&machine.spec.cluster_id, Release::find(&join.version)?).await?;
+        }
         let lack = self.images.delivery(&machine.spec.cluster_id, &name, self.dir(&name)).start();
         Ok(Instance { fault: instance.fault.or(lack), ..instance })
+    }
+
+    /// An upgrade reaches the add-ons before the nodes, which were built with only their own version's image.
+    async fn load_kube_proxy(&self, cluster_id: &str, release: &'static Release) -> Result<()> {
+        let (loaded, programs, dir) =
+            (self.images.loaded(cluster_id), self.programs.clone(), self.host.state_dir.clone());
+        let name = kube_proxy_image(release.version);
+        if loaded.list()?.iter().any(|image| image.name.to_string() == name) {
+            return Ok(());
+        }
+        let load = move || {
+            let archive = tempfile::NamedTempFile::new_in(dir.join(SEEDS))?;
+            programs.kube_proxy(release)?.write(archive.path())?;
+            loaded.load(archive, None).map(drop)
+        };
+        tokio::task::spawn_blocking(load).await?
     }
 
     /// Returns the names of the cluster's machines, once they have all its loaded images.

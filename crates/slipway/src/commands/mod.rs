@@ -13,4 +13,6 @@ pub mod kubeconfig;
 pub mod kubectl;
 pub mod list;
 pub mod plan;
+pub mod run;
 pub mod up;
+pub mod upgrade;

@@ -8,7 +8,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use kube::Client;
 use slipway_cloud_controller::stand_in;
 use slipway_operator::{Election, Key, Tenant};
@@ -28,7 +28,8 @@ pub async fn run(kubeconfig: Option<&Path>, options: Options) -> Result<()> {
     for flag in &options.idle.0 {
         tracing::warn!("--{flag} has no effect");
     }
-    let (client, interrupted) = (connect(kubeconfig).await?, signals::interruption()?);
+    let (client, interrupted) =
+        (Client::try_from(connection::of_controller(kubeconfig).await?)?, signals::interruption()?);
     let namespace = std::env::var("POD_NAMESPACE").ok().filter(|name| !name.is_empty());
     let work = async {
         let cloud = StandIn::new(config, &client, namespace.as_deref().unwrap_or("kube-system"));
@@ -40,7 +41,7 @@ pub async fn run(kubeconfig: Option<&Path>, options: Options) -> Result<()> {
     let election = Election {
         client: client.clone(),
         lease: Key::new(&options.leader_elect_resource_namespace, &options.leader_elect_resource_name),
-        identity: format!("{}_{:016x}", rustix::system::uname().nodename().to_string_lossy(), fastrand::u64(..)),
+        identity: crate::own_identity(),
         lease_duration: options.leader_elect_lease_duration,
         renew_deadline: options.leader_elect_renew_deadline,
         retry_period: options.leader_elect_retry_period,
@@ -61,14 +62,4 @@ fn read(file: &Path) -> Result<(Config, Vec<String>)> {
     decoded.read_to_string(&mut text)?;
     ensure!(text.len() as u64 <= Config::MAX_BYTES, "it is larger than 1 MiB");
     Config::parse(&text)
-}
-
-/// Never the user's own kubeconfig, whose cluster may be any.
-async fn connect(kubeconfig: Option<&Path>) -> Result<Client> {
-    let Some(file) = kubeconfig else {
-        let own =
-            kube::Config::incluster().ok().context(BadInput("give --kubeconfig, or run it in a pod".to_owned()))?;
-        return Ok(Client::try_from(own)?);
-    };
-    connection::client_for(connection::read_kubeconfig(file).map_err(|error| BadInput(format!("{error:#}")))?).await
 }

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use rustix::process::{Resource, Rlimit};
-use slipway_control_plane::Datastore;
+use slipway_control_plane::EmbeddedEtcd;
 use slipway_host::{Host, PidLock, Process, files, site};
 use slipway_programs::Programs;
 
@@ -66,7 +66,7 @@ pub async fn run(places: &Places, options: Options) -> Result<()> {
     installation.owner = access::invoking_user().or(installation.owner);
     access::hand_over(&places.lock_file(), installation.owner)?;
     let host = Arc::new(Host::open(&places.state_dir, &installation.id));
-    let is_adopting = Datastore::is_running(&host)?;
+    let is_adopting = EmbeddedEtcd::is_running(&host)?;
 
     let server = Server {
         places,
@@ -116,13 +116,17 @@ fn prepare_process(options: &Options) -> Result<()> {
         let _ = rustix::process::setsid();
     }
     slipway_host::enter_delegated_cgroup()?;
-    // Each forwarded connection takes two descriptors. Children inherit the limit.
+    raise_descriptor_limit();
+    Ok(())
+}
+
+/// Each forwarded connection takes two descriptors. Children inherit the limit.
+pub fn raise_descriptor_limit() {
     let most = rustix::process::getrlimit(Resource::Nofile).maximum;
     let _ = rustix::process::setrlimit(
         Resource::Nofile,
         Rlimit { current: Some(most.unwrap_or(u64::MAX).min(1 << 20)), maximum: most },
     );
-    Ok(())
 }
 
 fn lock(places: &Places) -> Result<PidLock> {

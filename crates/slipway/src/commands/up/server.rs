@@ -9,17 +9,15 @@ use kube::Api;
 use kube::api::ListParams;
 use slipway_api::Cluster;
 use slipway_api::cluster::Network;
-use slipway_control_plane::{Datastore, Processes, start_management_plane};
+use slipway_api::kamaji::Hosted;
+use slipway_control_plane::{EmbeddedEtcd, Processes, Setup, start_management_plane};
 use slipway_fleet::Fleet;
 use slipway_host::{Host, WayOut, files};
 use slipway_operator::{Key, describe};
 use slipway_pools::Pools;
 use slipway_programs::{Programs, Release};
 use slipway_provider::{Management, Provider};
-use slipway_provider_ec2::Ec2;
 use slipway_provider_local::Local;
-use slipway_provider_nutanix::Nutanix;
-use slipway_provider_simulated::Simulated;
 
 use super::Options;
 use crate::commands::{create, fetch};
@@ -66,7 +64,7 @@ impl Server<'_> {
             tokio::join!(
                 pools.run(),
                 slipway_host::rotate_logs(state_dir.clone()),
-                install::follow_host(fleet.management(), network)
+                install::follow_ranges(fleet.management(), network, Hosted::AsProcesses)
             );
             Ok(())
         };
@@ -84,25 +82,17 @@ impl Server<'_> {
         fetch::fetch(programs, Release::newest()).await?;
         let local = Arc::new(Local::new(host.clone(), programs.clone())?);
         let start = async {
-            let datastore = Datastore::start(host, &installation.etcd_program(programs)?).await?;
-            let hosting = Processes::new(host.clone(), programs.clone(), &datastore, self.options.site_address);
-            let plane = start_management_plane(&hosting, &datastore, installation.api_port).await?;
+            let etcd = EmbeddedEtcd::start(host, &installation.etcd_program(programs)?).await?;
+            let hosting = Processes::new(host.clone(), programs.clone(), &etcd, self.options.site_address);
+            let plane = start_management_plane(&hosting, &etcd, installation.api_port).await?;
             // Only now, so that a port that turns out to be taken is not remembered.
             installation.save(&places.state_dir)?;
-            let network = install::everything(&plane.client).await?;
+            let network = install::everything(&plane.client, Hosted::AsProcesses).await?;
             let pools = Pools::open(&plane.client, host.clone(), installation.balancer_range).await?;
             self.publish(&plane.kubeconfig)?;
-            let management = Management::new(
-                &plane.client,
-                vec![
-                    local.clone(),
-                    Arc::new(Ec2::default()),
-                    Arc::new(Nutanix::default()),
-                    Arc::new(Simulated::default()),
-                ],
-                pools.pooled(),
-            );
-            let fleet = Fleet::new(management, Arc::new(hosting), datastore);
+            let providers = [vec![local.clone() as Arc<dyn Provider>], crate::remote_providers()].concat();
+            let management = Management::new(&plane.client, providers, pools.pooled());
+            let fleet = Fleet::new(management, Setup::embedded(hosting, etcd));
             anyhow::Ok(Started {
                 fleet,
                 local: local.clone(),

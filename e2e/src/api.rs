@@ -16,7 +16,7 @@ pub struct Api {
 impl Api {
     pub fn new(server: &str, authority: &[u8], identity: &[u8]) -> Self {
         slipway_programs::tls_provider();
-        let builder = Client::builder().no_proxy().tls_certs_only([Certificate::from_pem(authority).unwrap()]);
+        let builder = Client::builder().no_proxy().tls_certs_only(Certificate::from_pem_bundle(authority).unwrap());
         Self {
             client: builder.identity(Identity::from_pem(identity).unwrap()).build().unwrap(),
             server: server.to_owned(),
@@ -34,6 +34,13 @@ impl Api {
         self.client.get(format!("{}{path}", self.server)).send().ok()?.error_for_status().ok()?.text().ok()
     }
 
+    /// Whether the server acknowledged these steps of RFC 6902.
+    pub fn patch(&self, path: &str, steps: &Value) -> bool {
+        let request =
+            self.client.patch(format!("{}{path}", self.server)).header("content-type", "application/json-patch+json");
+        request.body(steps.to_string()).send().and_then(|reply| reply.error_for_status()?.bytes()).is_ok()
+    }
+
     pub fn post(&self, path: &str, object: &Value) {
         let request = self.client.post(format!("{}{path}", self.server)).header("content-type", "application/json");
         let reply = request.body(object.to_string()).send().unwrap();
@@ -44,7 +51,7 @@ impl Api {
 pub fn poll(what: &str, mut is_done: impl FnMut() -> bool) {
     let began = Instant::now();
     while !is_done() {
-        assert!(began.elapsed() < slipway_e2e::PATIENCE, "gave up waiting until {what}");
+        assert!(began.elapsed() < crate::PATIENCE, "gave up waiting until {what}");
         std::thread::sleep(Duration::from_millis(25));
     }
 }

@@ -1,0 +1,107 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: slipway
+  annotations: {{ toJson .Values.serviceAccountAnnotations }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: slipway
+rules:
+  # It installs its own kinds, and the policy behind deletionPolicy Refuse.
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    resourceNames:
+      - addresspools.slipway.dev
+      - clusters.slipway.dev
+      - machines.slipway.dev
+      - providers.slipway.dev
+      - datastores.kamaji.clastix.io
+      - tenantcontrolplanes.kamaji.clastix.io
+    verbs: [get, list, watch, create, patch]
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
+    resourceNames: [deletion-policy.slipway.dev]
+    verbs: [get, create, patch]
+
+  - apiGroups: [slipway.dev]
+    resources: [clusters]
+    verbs: [get, list, watch, patch, delete]
+  - apiGroups: [slipway.dev]
+    resources: [addresspools, providers]
+    verbs: [get, list, watch, create, patch]
+  - apiGroups: [slipway.dev]
+    resources: [addresspools/status, clusters/status, clusters/finalizers, providers/status]
+    verbs: [update, patch]
+  - apiGroups: [kamaji.clastix.io]
+    resources: [datastores]
+    verbs: [get, list, watch, create, patch]
+  - apiGroups: [kamaji.clastix.io]
+    resources: [tenantcontrolplanes]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [kamaji.clastix.io]
+    resources: [datastores/status, tenantcontrolplanes/status, tenantcontrolplanes/finalizers]
+    verbs: [update]
+
+  # A control plane's objects are in its own namespace, which may be any.
+  - apiGroups: [""]
+    resources: [secrets, services]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [apps]
+    resources: [deployments]
+    verbs: [get, list, watch, create, update, patch, delete]
+  - apiGroups: [networking.k8s.io]
+    resources: [ingresses]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [gateway.networking.k8s.io]
+    resources: [tlsroutes]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch]
+  - apiGroups: ["", events.k8s.io]
+    resources: [events]
+    verbs: [create, patch]
+
+  # Its UID tells this installation's machines from another's.
+  - apiGroups: [""]
+    resources: [namespaces]
+    resourceNames: [slipway-system]
+    verbs: [get]
+  # It stands back while Kamaji runs.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [kamaji.clastix.io, 799b98bc.clastix.io]
+    verbs: [list]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: slipway
+rules:
+  - apiGroups: [slipway.dev]
+    resources: [machines, machines/status]
+    verbs: [get, list, watch, create, update, patch, delete]
+  - apiGroups: [kamaji.clastix.io]
+    resources: [tenantcontrolplanes]
+    verbs: [create, delete]
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [get, list, watch, create, update, patch, delete]
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [slipway-etcd-admin, slipway-etcd-members]
+    verbs: [update]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get, create, update]
+{{- range list "ClusterRole" "Role" }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ . }}Binding
+metadata:
+  name: slipway
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ . }}, name: slipway}
+subjects: [{kind: ServiceAccount, namespace: slipway-system, name: slipway}]
+{{- end }}

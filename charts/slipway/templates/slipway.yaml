@@ -1,0 +1,76 @@
+{{- if ne .Release.Namespace "slipway-system" }}
+{{- fail "install it with --namespace slipway-system --create-namespace" }}
+{{- end }}
+{{- $forwards := .Values.loadBalancers.enabled }}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: slipway
+  labels: {{- include "slipway.labels" "slipway" | nindent 4 }}
+spec:
+  replicas: {{ .Values.replicas }}
+  selector:
+    matchLabels: {{- include "slipway.labels" "slipway" | nindent 6 }}
+  {{- if $forwards }}
+  # There may be no node for a further replica.
+  strategy:
+    rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
+  {{- end }}
+  template:
+    metadata:
+      labels: {{- include "slipway.labels" "slipway" | nindent 8 }}
+    spec:
+      serviceAccountName: slipway
+      priorityClassName: system-cluster-critical
+      imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
+      nodeSelector: {{ toJson .Values.nodeSelector }}
+      tolerations: {{ toJson .Values.tolerations }}
+      affinity: {{- include "slipway.apart" (dict "name" "slipway" "always" $forwards) | nindent 8 }}
+      {{- if $forwards }}
+      hostNetwork: true
+      dnsPolicy: ClusterFirstWithHostNet
+      volumes: [{name: addresses, emptyDir: {}}]
+      {{- end }}
+      containers:
+        - name: slipway
+          image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          args:
+            - run
+            - --health-address=0.0.0.0:{{ .Values.healthPort }}
+            - {{ print "--data-store=" .Values.defaultDataStore | quote }}
+            - {{ print "--kine-image=" .Values.kineImage | quote }}
+            {{- if .Values.etcd.enabled }}
+            - --etcd=slipway-etcd
+            - --etcd-members={{ .Values.etcd.members }}
+            {{- end }}
+            {{- if $forwards }}
+            - --load-balancers=/run/slipway
+          volumeMounts: [{name: addresses, mountPath: /run/slipway}]
+          {{- end }}
+          env: {{ toJson .Values.env }}
+          resources: {{ toJson .Values.resources }}
+          ports: [{name: health, containerPort: {{ .Values.healthPort }}}]
+          livenessProbe:
+            httpGet: {path: /healthz, port: health}
+            timeoutSeconds: 10
+          readinessProbe:
+            httpGet: {path: /readyz, port: health}
+            periodSeconds: 2
+            timeoutSeconds: 5
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            seccompProfile: {type: RuntimeDefault}
+            {{- if $forwards }}
+            # Kubernetes gives capabilities only to root.
+            runAsUser: 0
+            capabilities: {drop: [ALL], add: [NET_ADMIN, NET_BIND_SERVICE, NET_RAW]}
+            {{- else }}
+            runAsNonRoot: true
+            runAsUser: 65534
+            runAsGroup: 65534
+            capabilities: {drop: [ALL]}
+            {{- end }}
+---
+{{ include "slipway.budget" "slipway" }}

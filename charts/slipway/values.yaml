@@ -1,0 +1,42 @@
+# What `cargo xtask image` builds. Push it to a registry of yours.
+image:
+  repository: slipway
+  # Empty: the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+replicas: 2
+resources:
+  requests: {cpu: 100m, memory: 128Mi}
+nodeSelector: {}
+tolerations: []
+# Such as SLIPWAY_LOG, or HTTPS_PROXY for the clouds.
+env: []
+serviceAccountAnnotations: {}
+healthPort: 8081
+
+# The DataStore of control planes that name none.
+defaultDataStore: default
+kineImage: rancher/kine:v0.17.6
+
+loadBalancers:
+  # Serves the AddressPools. The replicas then use their nodes' network, each on a node of its own, and may change its
+  # addresses.
+  enabled: false
+
+etcd:
+  # Runs an etcd, and makes DataStore `default` for it.
+  enabled: true
+  image: registry.k8s.io/etcd:3.6.4-0
+  # It cannot be changed later.
+  members: 3
+  storage:
+    size: 16Gi
+    # Empty: the default class.
+    className: ""
+  quotaBytes: "8589934592"
+  resources:
+    requests: {cpu: 100m, memory: 256Mi}
+  nodeSelector: {}
+  tolerations: []

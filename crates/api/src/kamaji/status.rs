@@ -1,0 +1,184 @@
+//! What is known of a control plane.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
+
+use super::{Driver, Open};
+use crate::condition::Condition;
+
+/// False while a bootstrap object or an add-on cannot be written.
+pub const ADDONS_READY: &str = "AddonsReady";
+/// False while some replica is not yet as the spec says.
+pub const ROLLED_OUT: &str = "RolledOut";
+/// False while the spec has fields that are without effect. The message names them.
+pub const HONOURED: &str = "Honoured";
+/// False while the objects are not, or not only, in the DataStore that the spec names.
+pub const STORED: &str = "Stored";
+/// False while a former certificate authority is still trusted.
+pub const AUTHORITY_SETTLED: &str = "AuthoritySettled";
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct TenantControlPlaneStatus {
+    pub observed_generation: Option<i64>,
+    /// `address:port`, never that of an Ingress or a Gateway.
+    pub control_plane_endpoint: Option<String>,
+    /// `address:port`, for nodes.
+    pub site_endpoint: Option<String>,
+    pub certificates: CertificatesStatus,
+    pub kubeconfig: KubeconfigsStatus,
+    pub storage: StorageStatus,
+    pub kubernetes_resources: KubernetesStatus,
+    pub addons: AddonsStatus,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub conditions: Vec<Condition>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct CertificatesStatus {
+    pub ca: SecretStatus,
+    pub api_server: SecretStatus,
+    pub api_server_kubelet_client: SecretStatus,
+    #[serde(rename = "frontProxyCA")]
+    pub front_proxy_ca: SecretStatus,
+    pub front_proxy_client: SecretStatus,
+    pub sa: SecretStatus,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct KubeconfigsStatus {
+    pub admin: SecretStatus,
+    pub controller_manager: SecretStatus,
+    pub scheduler: SecretStatus,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct SecretStatus {
+    pub secret_name: Option<String>,
+    /// The MD5 of its values, in order of their keys.
+    pub checksum: Option<String>,
+    pub last_update: Option<Time>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct StorageStatus {
+    /// The DataStore that has its objects.
+    pub data_store_name: Option<String>,
+    pub driver: Option<Driver>,
+    pub setup: StorageSetup,
+    pub config: SecretStatus,
+    pub certificate: SecretStatus,
+    /// The DataStores that have had some of its resources, by an override.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub overrides: Vec<String>,
+    #[serde(rename = "move")]
+    pub moving: Option<Move>,
+    /// The DataStores in which a move has left a copy, which is yet to be deleted.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub leftovers: Vec<String>,
+}
+
+impl StorageStatus {
+    /// All that may hold anything of the control plane.
+    pub fn data_stores(&self) -> impl Iterator<Item = &String> {
+        let target = self.moving.iter().map(|moving| &moving.to);
+        self.data_store_name.iter().chain(&self.overrides).chain(target).chain(&self.leftovers)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Move {
+    pub to: String,
+    pub step: MoveStep,
+    /// When that step began.
+    pub since: Time,
+}
+
+/// The control plane runs while Preparing, and is stopped while Copying.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub enum MoveStep {
+    Preparing,
+    Copying,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct StorageSetup {
+    /// Its etcd prefix, or its database. It also names the control plane on its host.
+    pub schema: Option<String>,
+    pub user: Option<String>,
+}
+
+impl StorageSetup {
+    /// Whether the two could not share a DataStore.
+    pub fn overlaps(&self, other: &Self) -> bool {
+        (self.schema.is_some() && self.schema == other.schema) || (self.user.is_some() && self.user == other.user)
+    }
+}
+
+/// Each object's own status, with its name and namespace.
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct KubernetesStatus {
+    pub version: VersionStatus,
+    pub deployment: Option<Open>,
+    pub service: Option<Open>,
+    pub ingress: Option<Open>,
+    pub gateway: Option<Open>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct VersionStatus {
+    /// The version that is running. In an upgrade, it changes once no replica has it any more.
+    pub version: Option<String>,
+    /// The version that its replicas are being given, on the way to the spec's.
+    pub target: Option<String>,
+    pub status: State,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum State {
+    #[default]
+    Provisioning,
+    Ready,
+    NotReady,
+    Upgrading,
+    Migrating,
+    CertificateAuthorityRotating,
+    Sleeping,
+    WriteLimited,
+    Unknown,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct AddonsStatus {
+    #[serde(rename = "coreDNS")]
+    pub core_dns: AddonStatus,
+    pub kube_proxy: AddonStatus,
+    pub konnectivity: AddonStatus,
+    pub flannel: AddonStatus,
+    /// The policy that enforces spec.writePermissions.
+    pub write_limits: AddonStatus,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct AddonStatus {
+    pub enabled: bool,
+    /// When it was last installed, repaired or removed.
+    pub last_update: Option<Time>,
+}

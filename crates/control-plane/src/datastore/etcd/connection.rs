@@ -1,0 +1,79 @@
+//! A connection to etcd. It must be gRPC: etcd's JSON gateway refuses certificate identities.
+
+use std::fs::File;
+use std::os::fd::AsRawFd;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use futures::future::select_ok;
+use http::uri::PathAndQuery;
+use hyper_util::rt::TokioIo;
+use prost::Message;
+use rustls::pki_types::ServerName;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpStream, UnixStream};
+use tokio_rustls::TlsConnector;
+use tonic::client::Grpc;
+use tonic::transport::{Channel, Endpoint};
+
+use crate::datastore::Settings;
+use crate::datastore::settings::host_and_port;
+
+const CALL_LIMIT: Duration = Duration::from_secs(20);
+const LARGEST_REPLY: usize = 256 << 20;
+
+#[derive(Clone)]
+pub struct Connection(Grpc<Channel>);
+
+trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
+impl<S: AsyncRead + AsyncWrite + Send + Unpin> Stream for S {}
+
+impl Connection {
+    /// To the member that answers first.
+    pub async fn open(settings: &Settings) -> Result<Self> {
+        let mut tls = settings.tls()?.context("etcd needs spec.tlsConfig")?;
+        tls.alpn_protocols = vec![b"h2".to_vec()];
+        let tls = TlsConnector::from(Arc::new(tls));
+        let dir = settings.socket_dir.as_ref().map(File::open).transpose()?.map(Arc::new);
+        let attempts = settings.endpoints.iter().map(|member| {
+            let (tls, dir, member) = (tls.clone(), dir.clone(), member.clone());
+            let connector = tower::service_fn(move |_: http::Uri| dial(tls.clone(), dir.clone(), member.clone()));
+            let endpoint = Endpoint::from_static("http://localhost").timeout(CALL_LIMIT).connect_timeout(CALL_LIMIT);
+            Box::pin(async move { endpoint.connect_with_connector(connector).await })
+        });
+        let (channel, _) = select_ok(attempts).await?;
+        Ok(Self(Grpc::new(channel).max_decoding_message_size(LARGEST_REPLY)))
+    }
+
+    /// Finding a user or role already added, or already deleted, counts as success.
+    pub async fn call<Request, Reply>(&self, path: &'static str, request: Request) -> Result<Reply>
+    where
+        Request: Message + Send + Sync + 'static,
+        Reply: Message + Default + Send + Sync + 'static,
+    {
+        let mut grpc = self.0.clone();
+        grpc.ready().await.context("cannot reach etcd")?;
+        let codec = tonic_prost::ProstCodec::<Request, Reply>::default();
+        let done_before = if path.ends_with("Delete") { "name not found" } else { "name already exists" };
+        match grpc.unary(tonic::Request::new(request), PathAndQuery::from_static(path), codec).await {
+            Ok(reply) => Ok(reply.into_inner()),
+            Err(status) if status.message().ends_with(done_before) => Ok(Reply::default()),
+            Err(status) => bail!("etcd: {path}: {}", status.message()),
+        }
+    }
+}
+
+async fn dial(tls: TlsConnector, socket_dir: Option<Arc<File>>, member: String) -> Result<TokioIo<impl Stream>> {
+    let (host, port) = host_and_port(&member)?;
+    let stream: Box<dyn Stream> = match socket_dir {
+        // A socket's path may have only 108 bytes, and the state directory's may be longer.
+        Some(dir) => Box::new(UnixStream::connect(format!("/proc/self/fd/{}/{member}", dir.as_raw_fd())).await?),
+        None => {
+            let stream = TcpStream::connect((host, port)).await?;
+            stream.set_nodelay(true)?;
+            Box::new(stream)
+        }
+    };
+    Ok(TokioIo::new(tls.connect(ServerName::try_from(host.to_owned())?, stream).await?))
+}

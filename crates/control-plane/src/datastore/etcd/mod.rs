@@ -1,0 +1,130 @@
+//! In etcd, a control plane has a user, and a role for the keys under its prefix.
+
+mod connection;
+mod messages;
+
+use anyhow::{Result, ensure};
+use async_trait::async_trait;
+use futures::{StreamExt, TryStreamExt, stream};
+
+use self::connection::Connection;
+use self::messages::*;
+use super::{Account, Entry, Settings, Store};
+
+pub const ROOT: &str = "root";
+const READ_WRITE: i32 = 2;
+/// Each entry may have 1.5 MiB.
+const PAGE: i64 = 100;
+const WRITES_AT_ONCE: usize = 128;
+/// What an API server gives to events.
+const LEASE_SECONDS: i64 = 3600;
+/// etcd's revision rises only by writes, of which it takes some thousands a second.
+const MOST_RAISED: i64 = 10_000_000;
+
+pub struct Etcd {
+    connection: Connection,
+    account: Account,
+    lease: Option<i64>,
+}
+
+/// For an etcd that Slipway runs itself.
+pub async fn demand_identities(settings: &Settings) -> Result<()> {
+    let connection = Connection::open(settings).await?;
+    add_user(&connection, ROOT, ROOT).await?;
+    connection.call("/etcdserverpb.Auth/AuthEnable", ()).await
+}
+
+async fn add_user(connection: &Connection, user: &str, role: &str) -> Result<()> {
+    let (user, role, options) = (user.to_owned(), role.to_owned(), Some(UserOptions { no_password: true }));
+    () = connection.call("/etcdserverpb.Auth/UserAdd", AddUser { name: user.clone(), options }).await?;
+    () = connection.call("/etcdserverpb.Auth/RoleAdd", Named { name: role.clone() }).await?;
+    connection.call("/etcdserverpb.Auth/UserGrantRole", GrantRole { user, role }).await
+}
+
+impl Etcd {
+    pub async fn connect(settings: &Settings, account: Account) -> Result<Self> {
+        Ok(Self { connection: Connection::open(settings).await?, account, lease: None })
+    }
+
+    /// The closing slash keeps `/a` from covering `/ab`; `0` is the character after it.
+    fn own_range(&self) -> Range {
+        let schema = &self.account.schema;
+        Range { key: format!("/{schema}/").into_bytes(), range_end: format!("/{schema}0").into_bytes(), limit: 0 }
+    }
+
+    async fn header(&self) -> Result<Header> {
+        let one = Range { range_end: Vec::new(), ..self.own_range() };
+        Ok(self.connection.call::<_, Page>("/etcdserverpb.KV/Range", one).await?.header)
+    }
+
+    async fn put_all(&self, puts: impl Iterator<Item = Put> + Send) -> Result<()> {
+        let calls = stream::iter(puts).map(|put| self.connection.call::<_, ()>("/etcdserverpb.KV/Put", put));
+        calls.buffer_unordered(WRITES_AT_ONCE).boxed().try_collect().await
+    }
+}
+
+#[async_trait]
+impl Store for Etcd {
+    async fn grant(&mut self) -> Result<()> {
+        let (role, Range { key, range_end, .. }) = (self.account.schema.clone(), self.own_range());
+        add_user(&self.connection, &self.account.user, &role).await?;
+        let permission = Some(Permission { kind: READ_WRITE, key, range_end });
+        self.connection.call("/etcdserverpb.Auth/RoleGrantPermission", GrantPermission { role, permission }).await
+    }
+
+    async fn revoke(&mut self) -> Result<()> {
+        self.connection.call("/etcdserverpb.Auth/UserDelete", Named { name: self.account.user.clone() }).await
+    }
+
+    async fn erase(&mut self) -> Result<()> {
+        self.revoke().await?;
+        () = self.connection.call("/etcdserverpb.Auth/RoleDelete", Named { name: self.account.schema.clone() }).await?;
+        self.connection.call("/etcdserverpb.KV/DeleteRange", self.own_range()).await
+    }
+
+    async fn identity(&mut self) -> Result<String> {
+        Ok(format!("etcd {:x}", self.header().await?.cluster_id))
+    }
+
+    async fn revision(&mut self) -> Result<i64> {
+        Ok(self.header().await?.revision)
+    }
+
+    async fn raise(&mut self, revision: i64) -> Result<()> {
+        let lacking = revision - self.revision().await?;
+        ensure!(
+            lacking <= MOST_RAISED,
+            "its revision is {lacking} too low; restore it with `etcdutl snapshot restore --bump-revision`"
+        );
+        let filler = Put { key: self.own_range().key, value: Vec::new(), lease: 0 };
+        self.put_all((0..lacking).map(move |_| filler.clone())).await?;
+        self.connection.call("/etcdserverpb.KV/DeleteRange", Range { range_end: Vec::new(), ..self.own_range() }).await
+    }
+
+    async fn read(&mut self, cursor: &mut Vec<u8>) -> Result<Option<Vec<Entry>>> {
+        let Range { key: prefix, range_end, .. } = self.own_range();
+        // The first key after the cursor.
+        let rest = Range { key: [&prefix, &cursor[..], &[0]].concat(), range_end, limit: PAGE };
+        let page: Page = self.connection.call("/etcdserverpb.KV/Range", rest).await?;
+        let entry =
+            |Stored { key, value, lease }| Entry { key: key[prefix.len()..].to_vec(), value, expires: lease != 0 };
+        let entries = Vec::from_iter(page.entries.into_iter().map(entry));
+        let Some(last) = entries.last() else { return Ok(None) };
+        cursor.clone_from(&last.key);
+        Ok(Some(entries))
+    }
+
+    async fn write(&mut self, entries: &[Entry]) -> Result<()> {
+        if self.lease.is_none() && entries.iter().any(|entry| entry.expires) {
+            let wanted = WantedLease { seconds: LEASE_SECONDS };
+            self.lease = Some(self.connection.call::<_, Lease>("/etcdserverpb.Lease/LeaseGrant", wanted).await?.id);
+        }
+        let prefix = self.own_range().key;
+        let put = |entry: &Entry| Put {
+            key: [&prefix[..], &entry.key].concat(),
+            value: entry.value.clone(),
+            lease: self.lease.filter(|_| entry.expires).unwrap_or(0),
+        };
+        self.put_all(Vec::from_iter(entries.iter().map(put)).into_iter()).await
+    }
+}

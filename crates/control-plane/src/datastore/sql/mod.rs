@@ -1,0 +1,241 @@
+//! In PostgreSQL and MySQL, a control plane has a user, and a database with the one table that kine keeps there.
+//!
+//! Each row of that table is a revision of a key, and its id is the resource version. An [`Account`]'s names and
+//! password have only letters, digits, dashes and underscores, and all other text goes into statements as hex.
+
+mod connection;
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use async_trait::async_trait;
+use slipway_api::kamaji::Driver;
+
+use self::connection::Connection;
+use super::{Account, Entry, Settings, Store};
+
+/// Kamaji leaves the API server its default.
+pub const PREFIX: &str = "/registry";
+const PAGE: usize = 100;
+/// MariaDB takes statements of 16 MiB.
+const STATEMENT_BYTES: usize = 2 << 20;
+const COLUMNS: &str = "name, created, deleted, create_revision, prev_revision, lease, value";
+const INDEXES: [&str; 5] = [
+    "INDEX kine_name_index ON kine (name)",
+    "INDEX kine_name_id_index ON kine (name, id)",
+    "INDEX kine_id_deleted_index ON kine (id, deleted)",
+    "INDEX kine_prev_revision_index ON kine (prev_revision)",
+    "UNIQUE INDEX kine_name_prev_revision_uindex ON kine (name, prev_revision)",
+];
+
+pub struct Kine {
+    settings: Arc<Settings>,
+    account: Account,
+    server: Connection,
+    /// To the account's own database.
+    own: Option<Connection>,
+    is_postgres: bool,
+    /// The id of the last row that was written.
+    written: i64,
+}
+
+impl Kine {
+    pub async fn connect(settings: Arc<Settings>, account: Account) -> Result<Self> {
+        let (server, is_postgres) = (Connection::open(&settings, None).await?, settings.driver == Driver::PostgreSQL);
+        Ok(Self { settings, account, server, own: None, is_postgres, written: 0 })
+    }
+
+    async fn has_database(&mut self) -> Result<bool> {
+        let place = if self.is_postgres {
+            "pg_database WHERE datname"
+        } else {
+            "information_schema.schemata WHERE schema_name"
+        };
+        Ok(self.server.value(&format!("SELECT 1 FROM {place} = '{}'", self.account.schema)).await?.is_some())
+    }
+
+    async fn has_user(&mut self) -> Result<bool> {
+        let place = if self.is_postgres { "pg_roles WHERE rolname" } else { "mysql.user WHERE host = '%' AND user" };
+        Ok(self.server.value(&format!("SELECT 1 FROM {place} = '{}'", self.account.user)).await?.is_some())
+    }
+
+    async fn own(&mut self) -> Result<&mut Connection> {
+        let connection = match self.own.take() {
+            Some(open) => open,
+            None => Connection::open(&self.settings, Some(&self.account.schema)).await?,
+        };
+        Ok(self.own.insert(connection))
+    }
+
+    /// `None` until there is a table.
+    async fn table(&mut self) -> Result<Option<&mut Connection>> {
+        if self.own.is_none() && !self.has_database().await? {
+            return Ok(None);
+        }
+        let here = if self.is_postgres { "current_schema()" } else { "database()" };
+        let own = self.own().await?;
+        let query =
+            format!("SELECT 1 FROM information_schema.tables WHERE table_name = 'kine' AND table_schema = {here}");
+        Ok(own.value(&query).await?.map(|_| own))
+    }
+
+    fn literal(&self, bytes: &[u8]) -> String {
+        let digits = hex::encode(bytes);
+        if self.is_postgres { format!("decode('{digits}', 'hex')") } else { format!("X'{digits}'") }
+    }
+
+    async fn insert(&mut self, rows: &str) -> Result<()> {
+        let (is_postgres, last) = (self.is_postgres, self.written);
+        let own = self.own().await?;
+        own.run(&format!("INSERT INTO kine (id, {COLUMNS}) VALUES {rows}")).await?;
+        if is_postgres { own.run(&format!("SELECT setval('kine_id_seq', {last})")).await } else { Ok(()) }
+    }
+}
+
+#[async_trait]
+impl Store for Kine {
+    async fn grant(&mut self) -> Result<()> {
+        let (has_user, has_database) = (self.has_user().await?, self.has_database().await?);
+        let Account { schema, user, password } = &self.account;
+        let statements = if self.is_postgres {
+            vec![
+                (!has_user).then(|| format!(r#"CREATE ROLE "{user}""#)),
+                Some(format!(r#"ALTER ROLE "{user}" LOGIN PASSWORD '{password}'"#)),
+                // An administrator who is no superuser needs this to give away a database, and to read it.
+                Some(format!(r#"GRANT "{user}" TO CURRENT_USER"#)),
+                (!has_database).then(|| format!(r#"CREATE DATABASE "{schema}" OWNER "{user}""#)),
+                Some(format!(r#"REVOKE ALL ON DATABASE "{schema}" FROM PUBLIC"#)),
+            ]
+        } else {
+            // In a grant, an underscore would stand for any character.
+            let exactly = schema.replace('_', r"\_");
+            vec![
+                (!has_user).then(|| format!("CREATE USER '{user}'@'%' IDENTIFIED BY '{password}'")),
+                Some(format!("ALTER USER '{user}'@'%' IDENTIFIED BY '{password}' ACCOUNT UNLOCK")),
+                (!has_database).then(|| format!("CREATE DATABASE `{schema}`")),
+                Some(format!(
+                    "GRANT SELECT, INSERT, UPDATE, DELETE, CREATE, ALTER, INDEX ON `{exactly}`.* TO '{user}'@'%'"
+                )),
+            ]
+        };
+        for statement in statements.into_iter().flatten() {
+            self.server.run(&statement).await?;
+        }
+        Ok(())
+    }
+
+    async fn revoke(&mut self) -> Result<()> {
+        if !self.has_user().await? {
+            return Ok(());
+        }
+        let user = &self.account.user;
+        let (lock, sessions) = match self.is_postgres {
+            true => (format!(r#"ALTER ROLE "{user}" NOLOGIN"#), "pid FROM pg_stat_activity WHERE usename"),
+            false => {
+                (format!("ALTER USER '{user}'@'%' ACCOUNT LOCK"), "id FROM information_schema.processlist WHERE user")
+            }
+        };
+        self.server.run(&lock).await?;
+        let mut failure = Ok(());
+        for _ in 0..50 {
+            let open = self.server.rows(&format!("SELECT {sessions} = '{user}'")).await?;
+            if open.is_empty() {
+                return Ok(());
+            }
+            for id in open.into_iter().flatten().filter_map(|id| id.parse::<u64>().ok()) {
+                let end =
+                    if self.is_postgres { format!("SELECT pg_terminate_backend({id})") } else { format!("KILL {id}") };
+                // It may have ended meanwhile.
+                failure = self.server.run(&end).await;
+            }
+            tokio::time::sleep(std::time::Duration::from_millis(100)).await;
+        }
+        failure.and(Err(anyhow::anyhow!("they go on"))).with_context(|| format!("cannot end the sessions of {user}"))
+    }
+
+    async fn erase(&mut self) -> Result<()> {
+        self.revoke().await?;
+        self.own = None;
+        let Account { schema, user, .. } = &self.account;
+        let statements = match self.is_postgres {
+            true => [
+                format!(r#"DROP DATABASE IF EXISTS "{schema}" WITH (FORCE)"#),
+                format!(r#"DROP ROLE IF EXISTS "{user}""#),
+            ],
+            false => [format!("DROP DATABASE IF EXISTS `{schema}`"), format!("DROP USER IF EXISTS '{user}'@'%'")],
+        };
+        self.server.run(&statements[0]).await?;
+        self.server.run(&statements[1]).await
+    }
+
+    async fn identity(&mut self) -> Result<String> {
+        let own = if self.is_postgres {
+            "extract(epoch FROM pg_postmaster_start_time())"
+        } else {
+            "concat(@@hostname, @@port)"
+        };
+        Ok(self.server.value(&format!("SELECT {own}")).await?.unwrap_or_default())
+    }
+
+    async fn revision(&mut self) -> Result<i64> {
+        let Some(table) = self.table().await? else { return Ok(0) };
+        Ok(table.value("SELECT COALESCE(MAX(id), 0) FROM kine").await?.unwrap_or_default().parse()?)
+    }
+
+    async fn raise(&mut self, revision: i64) -> Result<()> {
+        let (id, name, number, bytes) = match self.is_postgres {
+            true => ("BIGSERIAL", r#"text COLLATE "C""#, "BIGINT", "bytea"),
+            false => {
+                ("BIGINT UNSIGNED AUTO_INCREMENT", "VARCHAR(630) CHARACTER SET ascii", "BIGINT UNSIGNED", "MEDIUMBLOB")
+            }
+        };
+        let table = format!(
+            "TABLE kine (id {id} PRIMARY KEY, name {name}, created INTEGER, deleted INTEGER, create_revision {number}, \
+             prev_revision {number}, lease INTEGER, value {bytes}, old_value {bytes})"
+        );
+        let as_owner = self.is_postgres.then(|| format!(r#"SET ROLE "{}""#, self.account.user));
+        let definitions = [&*table].into_iter().chain(INDEXES).map(|what| format!("CREATE {what}"));
+        for statement in
+            Vec::from_iter(as_owner.into_iter().chain(["DROP TABLE IF EXISTS kine".to_owned()]).chain(definitions))
+        {
+            self.own().await?.run(&statement).await?;
+        }
+        // It tells kine that all earlier revisions have been compacted.
+        self.written = revision + 1;
+        self.insert(&format!("({0}, 'compact_rev_key', 1, 0, 0, {0}, 0, '')", self.written)).await
+    }
+
+    async fn read(&mut self, cursor: &mut Vec<u8>) -> Result<Option<Vec<Entry>>> {
+        let after = <[u8; 8]>::try_from(&cursor[..]).map_or(0, i64::from_be_bytes);
+        let value = if self.is_postgres { "encode(value, 'hex')" } else { "hex(value)" };
+        let query = format!(
+            "SELECT id, name, lease, {value} FROM kine AS own WHERE id > {after} AND deleted = 0 \
+             AND name LIKE '{PREFIX}/%' AND name <> '{PREFIX}/health' \
+             AND NOT EXISTS (SELECT 1 FROM kine WHERE name = own.name AND id > own.id) ORDER BY id LIMIT {PAGE}"
+        );
+        let Some(table) = self.table().await? else { return Ok(None) };
+        let mut entries = Vec::new();
+        for row in table.rows(&query).await? {
+            let [id, name, lease, value] = <[String; 4]>::try_from(row).ok().context("a row has lost a column")?;
+            *cursor = id.parse::<i64>()?.to_be_bytes().into();
+            let key = name.as_bytes()[PREFIX.len() + 1..].to_vec();
+            entries.push(Entry { key, value: hex::decode(value)?, expires: !["", "0"].contains(&lease.as_str()) });
+        }
+        Ok(Some(entries).filter(|entries| !entries.is_empty()))
+    }
+
+    async fn write(&mut self, entries: &[Entry]) -> Result<()> {
+        let mut rows = String::new();
+        for (place, entry) in entries.iter().enumerate() {
+            self.written += 1;
+            let name = self.literal(&[PREFIX.as_bytes(), b"/", &entry.key].concat());
+            let name = if self.is_postgres { format!("convert_from({name}, 'UTF8')") } else { name };
+            let (lease, value) = (if entry.expires { 3600 } else { 0 }, self.literal(&entry.value));
+            rows += &format!(", ({}, {name}, 1, 0, 0, 0, {lease}, {value})", self.written);
+            if rows.len() > STATEMENT_BYTES || place + 1 == entries.len() {
+                self.insert(&std::mem::take(&mut rows)[1..]).await?;
+            }
+        }
+        Ok(())
+    }
+}
