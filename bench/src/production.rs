@@ -51,15 +51,23 @@ fn start_times(production: &Production, hub: &Api) {
     let until_no_pods = || poll("no pod is left", || production.hub.names("pods").is_empty());
     for _ in 0..ROUNDS {
         sleep(REST);
-        ours.push(time_until(hub, PLANES, &furnished("timed"), "/status/kubernetesResources/version/status", json!("Ready")));
+        ours.push(time_until(
+            hub,
+            PLANES,
+            &furnished("timed"),
+            "/status/kubernetesResources/version/status",
+            json!("Ready"),
+        ));
         let mut spec = production.hub.get("deployment timed")["spec"].take();
         production.hub.run("scale tcp timed --replicas=0");
         until_no_pods();
 
         // The same keys, and an empty prefix within the same user's.
-        (spec["selector"]["matchLabels"], spec["template"]["metadata"]["labels"]) = (json!({"app": "direct"}), json!({"app": "direct"}));
+        (spec["selector"]["matchLabels"], spec["template"]["metadata"]["labels"]) =
+            (json!({"app": "direct"}), json!({"app": "direct"}));
         let arguments = spec["template"]["spec"]["containers"][0]["args"].as_array_mut().unwrap();
-        let prefix = arguments.iter_mut().find(|argument| argument.as_str().unwrap().starts_with("--etcd-prefix")).unwrap();
+        let prefix =
+            arguments.iter_mut().find(|argument| argument.as_str().unwrap().starts_with("--etcd-prefix")).unwrap();
         *prefix = json!(format!("{}/direct", prefix.as_str().unwrap()));
         sleep(REST);
         let deployment = json!({"metadata": {"name": "direct"}, "spec": spec});
@@ -114,7 +122,12 @@ fn footprint(production: &Production, hub: &Api) {
         mebibytes(leader(), "VmRSS")
     };
     let (few, many) = (memory_with(&names[..5]), memory_with(&names[5..]));
-    report(&format!("memory for each further one: {few:.1} MiB with 5, {many:.1} MiB with 20"), (many - few) / 15.0, 0.5, "MiB");
+    report(
+        &format!("memory for each further one: {few:.1} MiB with 5, {many:.1} MiB with 20"),
+        (many - few) / 15.0,
+        0.5,
+        "MiB",
+    );
 
     let mut apis = Vec::from_iter(names.iter().map(|name| api_of(&production.tenant(name))));
     apis.push(api_of(&production.hub));
@@ -130,8 +143,16 @@ fn footprint(production: &Production, hub: &Api) {
     *written.get_mut("PATCH tenantcontrolplanes/").unwrap() -= RECONCILES as f64;
     // Those are the kubelets'.
     written.retain(|kind, count| *count > 0.0 && kind != "PATCH nodes/status");
-    report(&format!("writes in {RECONCILES} reconciles {written:?}"), written.values().fold(0.0, |sum, count| sum + count), 0.0, "writes");
-    println!("MiB and descriptors before them: {before:.1?}; after them: {:.1?}", (mebibytes(pid, "VmRSS"), descriptors(pid)));
+    report(
+        &format!("writes in {RECONCILES} reconciles {written:?}"),
+        written.values().fold(0.0, |sum, count| sum + count),
+        0.0,
+        "writes",
+    );
+    println!(
+        "MiB and descriptors before them: {before:.1?}; after them: {:.1?}",
+        (mebibytes(pid, "VmRSS"), descriptors(pid))
+    );
 
     production.hub.run("delete tcp --all");
     production.hub.run("delete pods -n slipway-system -l app.kubernetes.io/name=slipway");

@@ -28,7 +28,8 @@ loadBalancers:
 etcd:
   # Runs an etcd, and makes DataStore `default` for it.
   enabled: true
-  image: registry.k8s.io/etcd:3.6.4-0
+  # API servers ask for its status, which some later releases (3.5.28, 3.6.4) give only to its administrator.
+  image: registry.k8s.io/etcd:3.5.24-0
   # It cannot be changed later.
   members: 3
   storage:

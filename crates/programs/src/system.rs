@@ -48,6 +48,13 @@ pub(crate) fn libraries_of(program: &Path) -> Result<Vec<PathBuf>> {
     let listing = Command::new("ldd").arg(program).env_remove("LD_LIBRARY_PATH").output().context("cannot run ldd")?;
     let listing = String::from_utf8_lossy(&listing.stdout);
     ensure!(!listing.contains("=> not found"), "{} lacks a library:\n{listing}", program.display());
+    // Of a program that needs the loader and nothing else, as Go's position-independent ones do, it names neither.
+    let shell = Path::new("/bin/sh");
+    if listing.trim() == "statically linked" && program != shell {
+        let is_loader =
+            |file: &PathBuf| file.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"ld-"));
+        return Ok(libraries_of(shell)?.into_iter().filter(is_loader).collect());
+    }
     let paths = listing.lines().filter_map(|line| line.split_whitespace().find(|word| word.starts_with('/')));
     Ok(paths.map(PathBuf::from).collect())
 }

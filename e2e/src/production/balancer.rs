@@ -35,10 +35,13 @@ impl Production {
             "ports": [{"protocol": "Tcp", "port": 80, "nodePort": machine.local_addr().unwrap().port()}],
             "backends": [{"address": site.router(), "isOnHost": false}],
         });
-        let data = json!({"v1.json": json!({"clusterId": "own", "balancer": balancer, "addresses": [address]}).to_string()});
+        let data =
+            json!({"v1.json": json!({"clusterId": "own", "balancer": balancer, "addresses": [address]}).to_string()});
         let metadata = json!({"namespace": SYSTEM_NAMESPACE, "name": "own", "labels": {"slipway.dev/balancer": "own"}});
         self.hub.apply(&json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data}));
-        std::thread::spawn(move || machine.incoming().flatten().for_each(|mut client| drop(client.write_all(b"served"))));
+        std::thread::spawn(move || {
+            machine.incoming().flatten().for_each(|mut client| drop(client.write_all(b"served")))
+        });
         poll("the balancer forwards", || is_served(&site, address));
 
         // A stopped process is a dead one that is not started again, and whose host still answers for the address.
@@ -56,6 +59,7 @@ impl Production {
 fn is_served(site: &Network, address: Ipv4Addr) -> bool {
     let (mut reply, server) = (String::new(), (address, 80).into());
     let stream = site.namespace.within(|| TcpStream::connect_timeout(&server, ANSWER_LIMIT));
-    let read = stream.and_then(|mut stream| stream.set_read_timeout(Some(ANSWER_LIMIT)).and(stream.read_to_string(&mut reply)));
+    let read = stream
+        .and_then(|mut stream| stream.set_read_timeout(Some(ANSWER_LIMIT)).and(stream.read_to_string(&mut reply)));
     read.is_ok() && reply == "served"
 }

@@ -70,11 +70,11 @@ impl Database {
         Self { network, client: unpacked("usr/bin/mariadb"), _server: server }
     }
 
-    /// As the administrator, or as a user with that password.
+    /// As the administrator, or as a user with that password. In PostgreSQL, that is the database of the user's name.
     pub fn ask(&self, login: Option<[&str; 2]>, statement: &str) -> Result<String, String> {
         let mut client = Command::new(&self.client);
         if self.client.ends_with("psql") {
-            client.args([
+            client.env("PGDATABASE", login.map_or("postgres", |[user, _]| user)).args([
                 "--host=127.0.0.1",
                 "--username=postgres",
                 "--tuples-only",

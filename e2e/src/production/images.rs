@@ -22,7 +22,7 @@ fn built(program: &str) -> PathBuf {
 }
 
 pub fn etcd(host: &Slipway) -> Image {
-    pinned(host, Release::newest(), "registry.k8s.io/etcd:3.6.4-0", "etcd")
+    pinned(host, Release::newest(), "registry.k8s.io/etcd:3.5.24-0", "etcd")
 }
 
 pub fn control_plane(host: &Slipway, release: &'static Release) -> [Image; 3] {

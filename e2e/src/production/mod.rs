@@ -87,12 +87,13 @@ impl Production {
     /// `plane` is a name, with `-n NAMESPACE` where needed.
     #[track_caller]
     pub fn until_plane(&self, plane: &str, what: &str, wanted: impl Fn(&Value) -> bool) -> Value {
-        let is_wanted = |status: &Value| wanted(status);
-        until(
-            &format!("control plane {plane} {what}"),
-            || self.hub.get(&format!("tcp {plane}"))["status"].take(),
-            is_wanted,
-        )
+        eventually(&format!("control plane {plane} {what}"), || {
+            let status = self.hub.get(&format!("tcp {plane}"))["status"].take();
+            let unmet = status["conditions"].as_array().into_iter().flatten().filter(|one| one["status"] != "True");
+            let unmet =
+                Vec::from_iter(unmet.map(|one| format!("{}: {}", one["type"], one["message"]).replace('"', "")));
+            if wanted(&status) { Ok(status) } else { Err(unmet) }
+        })
     }
 
     /// Waits until every replica is as the spec says, and returns the status.

@@ -112,6 +112,12 @@ impl TenantControlPlane {
         self.annotations().contains_key(names::annotation::RETAINED)
     }
 
+    /// Whether its data and keys are to outlive it. Deleting a Cluster's is how the Cluster's retained data goes.
+    pub fn outlives_deletion(&self) -> bool {
+        let policy = self.annotations().get(names::annotation::DELETION_POLICY);
+        self.cluster_id().is_none() && policy.is_some_and(|policy| policy == "Retain")
+    }
+
     /// The version that all its replicas have, or had before the upgrade that is under way.
     pub fn running_version(&self) -> Option<&str> {
         self.status.as_ref()?.kubernetes_resources.version.version.as_deref()

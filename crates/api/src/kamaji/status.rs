@@ -28,6 +28,8 @@ pub struct TenantControlPlaneStatus {
     pub control_plane_endpoint: Option<String>,
     /// `address:port`, for nodes.
     pub site_endpoint: Option<String>,
+    /// Kamaji has run it before.
+    pub taken_over: Option<bool>,
     pub certificates: CertificatesStatus,
     pub kubeconfig: KubeconfigsStatus,
     pub storage: StorageStatus,
@@ -82,6 +84,8 @@ pub struct StorageStatus {
     pub overrides: Vec<String>,
     #[serde(rename = "move")]
     pub moving: Option<Move>,
+    /// The DataStore to which a move was given up. None is begun for as long as the spec names it.
+    pub failed_move: Option<String>,
     /// The DataStores in which a move has left a copy, which is yet to be deleted.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub leftovers: Vec<String>,

@@ -1,6 +1,6 @@
 use anyhow::Result;
 use serde_json::{Value, json};
-use slipway_api::kamaji::{AddonStatus, AddonsStatus, TenantControlPlaneSpec};
+use slipway_api::kamaji::{AddonStatus, AddonsStatus, TenantControlPlaneSpec, minor_of};
 use slipway_api::names::label;
 use slipway_programs::kube_proxy_image;
 
@@ -31,8 +31,9 @@ impl Addon for KubeProxy {
 
     fn define(&self, session: &Session, spec: &TenantControlPlaneSpec) -> Result<Vec<Value>> {
         let image = image(session, &spec.addons.kube_proxy, ["registry.k8s.io", NAME, &session.version]);
-        // What kubeadm's nodes have, which may be too old for nftables.
-        let uses_iptables = session.role == Role::Direct && image.is_some();
+        // kubeadm's nodes may be too old for nftables, which a kube-proxy before 1.31 keeps behind a feature gate.
+        let is_early = minor_of(&session.version).is_some_and(|minor| minor < 31);
+        let uses_iptables = image.is_some() && (session.role == Role::Direct || is_early);
         let config = json!({
             "apiVersion": "kubeproxy.config.k8s.io/v1alpha1",
             "kind": "KubeProxyConfiguration",

@@ -39,9 +39,7 @@ impl ControlPlanes {
         if ours.is_empty() {
             return Ok(Next::OnChange);
         }
-        // A Cluster's retained data is held by its control plane, so there deleting that is how the data goes.
-        let is_retained = plane.cluster_id().is_none()
-            && plane.annotations().get(DELETION_POLICY).is_some_and(|policy| policy == "Retain");
+        let is_retained = plane.outlives_deletion();
         // Nothing is made under names that cannot be used.
         if let Ok(account) = Account::of(plane) {
             self.hosting.remove(&Key::of(plane), &account.schema).await?;
@@ -61,15 +59,7 @@ impl ControlPlanes {
     async fn erase(&self, plane: &TenantControlPlane, account: &Account) -> Result<()> {
         let Some(own) = plane.status.as_ref().map(|status| &status.storage) else { return Ok(()) };
         for name in BTreeSet::from_iter(own.data_stores()) {
-            // A copy of the object that was restored with its status has the same names.
-            let shares = |other: &TenantControlPlane| {
-                let theirs = other.status.as_ref().map(|status| &status.storage);
-                other.metadata.deletion_timestamp.is_none()
-                    && theirs.is_some_and(|theirs| {
-                        theirs.setup.overlaps(&own.setup) && theirs.data_stores().any(|one| one == name)
-                    })
-            };
-            if self.objects.select(shares).is_empty() {
+            if !self.stores.is_shared(plane, name) {
                 let mut store = self.stores.settings(name)?.connect(account).await?;
                 store.erase().await.with_context(|| format!("DataStore {name}"))?;
             }

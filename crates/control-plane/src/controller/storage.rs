@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use kube::ResourceExt;
 use slipway_api::TenantControlPlane;
 use slipway_api::condition::Finding;
@@ -87,6 +87,12 @@ impl Turn<'_> {
             let name = self.status.storage.data_store_name.as_deref().unwrap_or_default();
             let main = stores.settings(name).map_err(unavailable)?;
             self.status.storage.driver = Some(main.driver);
+            if self.status.storage.moving.is_some() && self.held.mover.is_idle() {
+                // The write that ended the move may have been made although it seemed to fail.
+                let stored = self.planes.objects.fetch(&Key::of(&self.plane)).await?.and_then(|plane| plane.status);
+                let is_current = stored.is_some_and(|stored| stored.storage.moving == self.status.storage.moving);
+                ensure!(is_current, "the record of its move has changed");
+            }
             let now = Situation { plane: &self.plane, stores, current: &main, account };
             let (verdict, finding) = self.held.mover.advance(&now, &mut self.status.storage).await;
             if !finding.holds || self.status.storage.leftovers.is_empty() {
@@ -123,10 +129,15 @@ impl Turn<'_> {
     pub(super) async fn erase_leftovers(&mut self) {
         let Some(name) = self.status.storage.leftovers.first().cloned() else { return };
         let stores = &self.planes.stores;
-        let erase = async { stores.settings(&name)?.connect(&Account::of(&self.plane)?).await?.erase().await };
+        let erase = async {
+            if self.status.storage.overrides.contains(&name) || stores.is_shared(&self.plane, &name) {
+                return Ok(());
+            }
+            stores.settings(&name)?.connect(&Account::of(&self.plane)?).await?.erase().await
+        };
         match erase.await {
             Ok(()) => drop(self.status.storage.leftovers.remove(0)),
-            // A move that was given up is not tried again for as long as the condition says so.
+            // Otherwise the condition says why a move was given up.
             Err(error) if self.spec.data_store == self.status.storage.data_store_name => {
                 let message = format!("cannot delete the copy that a move has left in {name}: {}", describe(&error));
                 self.note(STORED, Finding::no("Leftover", message));

@@ -94,6 +94,7 @@ impl<'a> Turn<'a> {
     async fn advance(&mut self) -> Result<()> {
         let (key, hosting) = (Key::of(&self.plane), &self.planes.hosting);
         self.honour();
+        self.continue_kamaji_s();
         self.register().await?;
         let (version, hindrance) = self.choose_version().await?;
         let place = hosting.place(&self.plane, &self.planes.objects, &mut self.status).await?;

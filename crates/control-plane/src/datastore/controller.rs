@@ -96,6 +96,19 @@ impl DataStores {
         Ok(())
     }
 
+    /// Whether another control plane has the same names there, as a copy does that was restored with its status.
+    pub fn is_shared(&self, plane: &TenantControlPlane, store: &str) -> bool {
+        let Some(own) = plane.status.as_ref().map(|status| &status.storage.setup) else { return false };
+        let shares = |other: &TenantControlPlane| {
+            let theirs = other.status.as_ref().map(|status| &status.storage);
+            Key::of(other) != Key::of(plane)
+                && other.metadata.deletion_timestamp.is_none()
+                && theirs
+                    .is_some_and(|theirs| theirs.setup.overlaps(own) && theirs.data_stores().any(|one| one == store))
+        };
+        !self.planes.select(shares).is_empty()
+    }
+
     /// Settings that were good stay while the management API fails.
     async fn resolve(&self, store: &DataStore) -> Result<Finding> {
         let name = Key::of(store).name;

@@ -24,6 +24,7 @@ const OVERWRITE: &str = "kamaji.clastix.io/cleanup-prior-migration";
 const TIMEOUT: &str = "kamaji.clastix.io/migration-timeout";
 const USUAL_TIMEOUT: Duration = Duration::from_secs(300);
 const GIVEN_UP: &str = "MoveFailed";
+const RETRY: &str = "to try again, set spec.dataStore back, and forward once this condition holds";
 const FAILURE_PAUSE: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
@@ -53,6 +54,8 @@ impl Mover {
     pub async fn advance(&mut self, now: &Situation<'_>, status: &mut StorageStatus) -> (Verdict, Finding) {
         let wanted = now.plane.spec.data_store.as_ref().filter(|name| **name != now.current.name);
         let Some(moving) = status.moving.clone() else {
+            *self = Self::default();
+            status.failed_move.take_if(|failed| Some(&*failed) != wanted);
             let Some(wanted) = wanted else { return (Verdict::Run, Finding::yes(STORED)) };
             return begin(now, wanted, status).await;
         };
@@ -70,7 +73,7 @@ impl Mover {
             Some(Err(error)) => {
                 self.last_failure = Some(describe(&error));
                 if moving.step == MoveStep::Preparing {
-                    return self.give_up(status, self.failure(&moving));
+                    return self.fail(status, &moving);
                 }
             }
             None => {}
@@ -80,11 +83,14 @@ impl Mover {
         match moving.step {
             _ if status.moving.as_ref() != Some(&moving) => (Verdict::Record, finding),
             MoveStep::Preparing => (Verdict::Run, finding),
-            MoveStep::Copying if Timestamp::now() > moving.since.0 + timeout(now.plane) => {
-                self.give_up(status, self.failure(&moving))
-            }
+            MoveStep::Copying if Timestamp::now() > moving.since.0 + timeout(now.plane) => self.fail(status, &moving),
             MoveStep::Copying => (Verdict::Stop, finding),
         }
+    }
+
+    /// The next [`Self::advance`] of a move then starts a task, which empties the target.
+    pub fn is_idle(&self) -> bool {
+        self.task.is_none()
     }
 
     /// Starts the step's task, or gives its outcome once.
@@ -103,11 +109,12 @@ impl Mover {
         None
     }
 
-    fn failure(&self, moving: &Move) -> Finding {
+    fn fail(&mut self, status: &mut StorageStatus, moving: &Move) -> (Verdict, Finding) {
         let cause =
             self.last_failure.clone().unwrap_or_else(|| format!("it took longer than the annotation {TIMEOUT} allows"));
-        let advice = "to try again, set spec.dataStore back and then forward";
-        Finding::no(GIVEN_UP, format!("the move to DataStore {} was given up: {cause}; {advice}", moving.to))
+        status.failed_move = Some(moving.to.clone());
+        let message = format!("the move to DataStore {} was given up: {cause}; {RETRY}", moving.to);
+        self.give_up(status, Finding::no(GIVEN_UP, message))
     }
 
     fn give_up(&mut self, status: &mut StorageStatus, finding: Finding) -> (Verdict, Finding) {
@@ -119,9 +126,9 @@ impl Mover {
 
 async fn begin(now: &Situation<'_>, wanted: &str, status: &mut StorageStatus) -> (Verdict, Finding) {
     // Each attempt stops the control plane, so none is made unasked.
-    let earlier = condition::find(now.plane.conditions(), STORED).filter(|earlier| earlier.reason == GIVEN_UP);
-    if let Some(earlier) = earlier.filter(|earlier| earlier.observed_generation == now.plane.metadata.generation) {
-        return (Verdict::Run, earlier.into());
+    if status.failed_move.is_some() {
+        let earlier = condition::find(now.plane.conditions(), STORED).filter(|earlier| earlier.reason == GIVEN_UP);
+        return (Verdict::Run, earlier.map_or_else(|| Finding::no(GIVEN_UP, RETRY), Into::into));
     }
     if let Err(error) = check(now, wanted, status).await {
         return (Verdict::Run, Finding::no("CannotMove", describe(&error)));
@@ -134,7 +141,10 @@ async fn begin(now: &Situation<'_>, wanted: &str, status: &mut StorageStatus) ->
 async fn check(now: &Situation<'_>, wanted: &str, status: &StorageStatus) -> Result<()> {
     let copy = copy_to(now, wanted)?;
     now.stores.check_fit(&now.plane.spec, &copy.to)?;
-    ensure!(!status.overrides.iter().any(|name| name == wanted), "DataStore {wanted} has held an override");
+    for name in [&now.current.name, wanted] {
+        ensure!(!status.overrides.iter().any(|one| one == name), "DataStore {name} has held an override");
+        ensure!(!now.stores.is_shared(now.plane, name), "another control plane has the same names in DataStore {name}");
+    }
     let arguments = now.plane.spec.control_plane.deployment.extra_args.iter().flat_map(|all| &all.api_server);
     let is_encrypted = arguments.flatten().any(|argument| argument.starts_with("--encryption-provider-config"));
     ensure!(

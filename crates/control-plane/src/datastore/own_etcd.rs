@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use async_trait::async_trait;
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
@@ -78,7 +78,10 @@ impl OwnEtcd {
 impl Pass for OwnEtcd {
     async fn pass(&mut self) -> Result<Next> {
         let (now, hosts) = (OffsetDateTime::now_utc(), self.hosts());
+        let has_members = !self.keep("members", |_| Ok(())).await?.0.is_empty();
         let for_admin = |pki: &mut Pki| {
+            // A new authority would lock every control plane out.
+            ensure!(!has_members || pki.pair("ca").is_some(), "Secret {}-admin has been lost; restore it", self.name);
             let authority = pki.ensure_authority("ca", "etcd", &rcgen::PKCS_ED25519, now)?;
             let root = authority.renew(pki.pair("root"), &Subject { name: etcd::ROOT, ..Subject::default() }, now)?;
             pki.set_pair("root", root);

@@ -66,7 +66,8 @@ impl Settings {
     }
 
     pub async fn connect(self: &Arc<Self>, account: &Account) -> Result<Box<dyn Store>> {
-        let is_administrator = self.login.as_ref().is_some_and(|[name, _]| *name == account.user);
+        let is_administrator = self.login.as_ref().is_some_and(|[name, _]| *name == account.user)
+            || self.identity.as_ref().is_some_and(|own| own.names(&account.user));
         ensure!(
             !is_administrator,
             "dataStoreUsername {:?} is the administrator of DataStore {}",

@@ -126,6 +126,14 @@ impl Authority {
     }
 }
 
+impl Pair {
+    /// Whether that is its certificate's common name.
+    pub fn names(&self, wanted: &str) -> bool {
+        let Ok((_, pem)) = parse_x509_pem(self.certificate.as_bytes()) else { return false };
+        pem.parse_x509().is_ok_and(|own| own.subject().iter_common_name().any(|name| name.as_str() == Ok(wanted)))
+    }
+}
+
 /// A DNS name or IP address as text; `None` for any other kind of name.
 pub fn host_of(name: &GeneralName) -> Option<String> {
     match name {

@@ -131,11 +131,17 @@ impl Secrets {
             return self.0.create(&Secret { metadata: own, data: Some(data), ..Secret::default() }).await.map(Some);
         };
         wanted.retain(|key, bytes| secret.data.as_ref().and_then(|data| data.get(key)) != bytes.as_ref());
-        if wanted.is_empty() && followed.is_empty() && owner(&**secret).is_some() {
+        // A deletion in the foreground takes what the control plane owns before Slipway has a say.
+        let is_root = ROOTS.iter().any(|root| root.suffix == layout.suffix);
+        let must_be_disowned = is_root && plane.outlives_deletion() && !secret.owner_references().is_empty();
+        if wanted.is_empty() && followed.is_empty() && owner(&**secret).is_some() && !must_be_disowned {
             return Ok(Some(Secret::clone(secret)));
         }
         let stamps = BTreeMap::from_iter(followed.iter().map(|order| (order, format!("{:.0}", Timestamp::now()))));
-        let patch = json!({"metadata": {"labels": own.labels, "annotations": stamps}, "data": wanted});
+        let mut patch = json!({"metadata": {"labels": own.labels, "annotations": stamps}, "data": wanted});
+        if must_be_disowned {
+            patch["metadata"]["ownerReferences"] = json!(null);
+        }
         self.0.patch(secret, patch).await.map(Some)
     }
 

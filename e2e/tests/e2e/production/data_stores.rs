@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use slipway_e2e::production::counter::Counter;
 use slipway_e2e::production::databases::Database;
-use slipway_e2e::production::{Production, plane};
+use slipway_e2e::production::{Production, condition as condition_of, plane};
 use slipway_e2e::{eventually, host_or_skip, until};
 
 use super::{state, until_reason};
@@ -11,6 +11,41 @@ use crate::manifests::{condition, list, text};
 
 fn in_store(name: &str, store: &str) -> Value {
     plane(name, json!({"dataStore": store, "dataStoreSchema": format!("of_{name}")}))
+}
+
+fn asleep(name: &str, store: &str) -> Value {
+    let mut plane = in_store(name, store);
+    plane["spec"]["controlPlane"]["deployment"]["replicas"] = json!(0);
+    plane
+}
+
+fn a_table_of_an_early_kine_is_rewritten_and_what_serves_others_is_refused(
+    production: &Production,
+    mariadb: &Database,
+    postgres: &Database,
+) {
+    let in_early = |statement: &str| postgres.ask(Some(["of_early", ""]), statement).unwrap();
+    postgres.ask(None, "CREATE DATABASE of_early").unwrap();
+    in_early("CREATE TABLE kine (id SERIAL, name VARCHAR(630), create_revision INTEGER, prev_revision INTEGER)");
+    postgres.ask(None, "CREATE ROLE of_clerk CREATEDB").unwrap();
+    mariadb.ask(None, "CREATE DATABASE of_shop; CREATE TABLE of_shop.orders (id INTEGER)").unwrap();
+    mariadb.ask(None, "CREATE USER of_reader; GRANT SELECT ON of_shop.* TO of_reader").unwrap();
+    let planes = [("early", "postgres"), ("clerk", "postgres"), ("shop", "mariadb"), ("reader", "mariadb")];
+    production.hub.apply(&list(planes.map(|(name, store)| asleep(name, store))));
+    for (name, cause) in [("clerk", "rights outside"), ("reader", "rights outside"), ("shop", "other tables")] {
+        let message = until_reason(production, name, "Ready", "DataStoreUnavailable");
+        assert!(message.contains(cause), "{message}");
+    }
+    production.hub.run("delete tcp shop --wait=false");
+    until_reason(production, "shop", "Ready", "Deleting");
+    mariadb.ask(None, "SELECT * FROM of_shop.orders").unwrap();
+    production.until_plane("early", "sleeps", |status| condition_of(status, "Ready")["reason"] == "Sleeping");
+    assert_eq!(
+        in_early(
+            "SELECT collation_name FROM information_schema.columns WHERE table_name = 'kine' AND column_name = 'name'"
+        ),
+        "C"
+    );
 }
 
 #[test]
@@ -33,12 +68,13 @@ fn a_move_outlives_the_leader_or_is_taken_back_and_a_deletion_takes_only_its_own
     let (tenant, neighbour) = (production.tenant("a"), production.tenant("ab"));
     neighbour.run("create configmap kept");
     hub.run("annotate tcp ab slipway.dev/deletion-policy=Retain");
-    hub.run("delete tcp ab");
+    until("its keys are disowned", || hub.get("secret ab-ca")["metadata"]["ownerReferences"].take(), Value::is_null);
+    hub.run("delete tcp ab --cascade=foreground");
     let large = |index: u32| json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": format!("s{index}")}, "stringData": {"a": "⛵".repeat(70_000)}});
     tenant.attempt("create -f -", &[], list((0..120).map(large)).to_string().as_bytes()).unwrap();
     let counter = Counter::start(&tenant);
 
-    // The leader dies while the copy waits for a lock.
+    // The leader dies in the middle of the copy.
     counter.through(|| {
         hub.patch("tcp a", json!({"spec": {"dataStore": "postgres"}}));
         production.until_plane("a", "is being copied", |status| status["storage"]["move"]["step"] == "Copying");
@@ -52,6 +88,10 @@ fn a_move_outlives_the_leader_or_is_taken_back_and_a_deletion_takes_only_its_own
     counter.through(|| {
         hub.patch("tcp a", json!({"spec": {"dataStore": "default"}}));
         assert!(until_reason(&production, "a", "Stored", "MoveFailed").contains("migration-timeout"));
+        hub.patch(
+            "tcp a",
+            json!({"spec": {"controlPlane": {"service": {"additionalMetadata": {"labels": {"a": "b"}}}}}}),
+        );
         production.until_plane("a", "runs where it was", |status| state(status) == "Ready");
     });
     hub.run("annotate tcp a kamaji.clastix.io/migration-timeout-");
@@ -70,10 +110,11 @@ fn a_move_outlives_the_leader_or_is_taken_back_and_a_deletion_takes_only_its_own
     let server = format!("--server=https://{}", hub.balancer("ab"));
     eventually("the old kubeconfig works", || neighbour.try_run(&format!("get configmap kept {server}")));
 
+    a_table_of_an_early_kine_is_rewritten_and_what_serves_others_is_refused(&production, &mariadb, &postgres);
+
     hub.run("create namespace going");
-    let mut stranded = in_store("c", "postgres");
+    let mut stranded = asleep("c", "postgres");
     stranded["metadata"]["namespace"] = json!("going");
-    stranded["spec"]["controlPlane"]["deployment"]["replicas"] = json!(0);
     hub.apply(&stranded);
     production.until_plane("c -n going", "sleeps", |status| state(status) == "Sleeping");
     drop(postgres);

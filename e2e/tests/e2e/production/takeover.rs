@@ -85,6 +85,10 @@ fn kamaji_s_keys_data_and_kubeconfigs_are_adopted_once_it_has_stopped() {
     let sidecar = json!({"name": "of-kamaji", "image": slipway_programs::BUSYBOX_IMAGE, "command": ["sleep", "1d"]});
     let patch = json!({"spec": {"paused": true, "template": {"spec": {"containers": [sidecar]}}}});
     hub.attempt("patch deployment old -p", &[&patch.to_string()], b"").unwrap();
+    let fields = json!({"f:metadata": {"f:ownerReferences": {}}, "f:spec": {"f:loadBalancerSourceRanges": {}}});
+    let manager = json!({"manager": "kamaji", "operation": "Update", "apiVersion": "v1", "fieldsType": "FieldsV1", "fieldsV1": fields});
+    hub.patch("service old", json!({"spec": {"loadBalancerSourceRanges": ["0.0.0.0/0"]}}));
+    hub.patch("service old", json!({"metadata": {"managedFields": [manager]}}));
     let lease = |renewed: &str| {
         let spec = json!({"holderIdentity": "kamaji", "leaseDurationSeconds": 15, "renewTime": renewed});
         hub.apply(&json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": {"name": "kamaji.clastix.io"}, "spec": spec}));
@@ -101,6 +105,7 @@ fn kamaji_s_keys_data_and_kubeconfigs_are_adopted_once_it_has_stopped() {
     production.settled("old");
     assert_eq!(production.secret("old-ca", "ca.crt"), read("ca.crt"));
     assert!(!hub.run(&format!("get deployments -l {NAME_LABEL}=old -o yaml")).contains("of-kamaji"));
+    assert_eq!(hub.get("service old")["spec"]["loadBalancerSourceRanges"], Value::Null);
     until(
         "it is Slipway's",
         || hub.get("tcp old")["metadata"]["finalizers"].take(),

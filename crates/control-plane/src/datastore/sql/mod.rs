@@ -7,7 +7,7 @@ mod connection;
 
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use async_trait::async_trait;
 use slipway_api::kamaji::Driver;
 
@@ -59,6 +59,56 @@ impl Kine {
         Ok(self.server.value(&format!("SELECT 1 FROM {place} = '{}'", self.account.user)).await?.is_some())
     }
 
+    /// A user or a database that serves something else is never changed or deleted.
+    async fn check_they_are_kine_s(&mut self) -> Result<()> {
+        let Account { schema, user, .. } = self.account.clone();
+        let other_rights = if self.is_postgres {
+            format!(
+                "SELECT 1 FROM pg_roles AS own WHERE rolname = '{user}' \
+                 AND (rolsuper OR rolcreaterole OR rolcreatedb OR rolreplication \
+                 OR EXISTS (SELECT 1 FROM pg_auth_members WHERE member = own.oid) \
+                 OR EXISTS (SELECT 1 FROM pg_shdepend WHERE refobjid = own.oid AND NOT EXISTS \
+                 (SELECT 1 FROM pg_database WHERE datname = '{schema}' AND oid IN (dbid, objid))))"
+            )
+        } else {
+            format!(
+                "SELECT 1 FROM information_schema.user_privileges \
+                 WHERE grantee = '''{user}''@''%''' AND privilege_type <> 'USAGE' \
+                 UNION SELECT 1 FROM mysql.tables_priv WHERE host = '%' AND user = '{user}' \
+                 UNION SELECT 1 FROM mysql.db WHERE host = '%' AND user = '{user}' AND '{schema}' NOT LIKE db"
+            )
+        };
+        let is_foreign = self.server.value(&other_rights).await?.is_some();
+        ensure!(!is_foreign, "dataStoreUsername: the user {user} has rights outside the database {schema}");
+        let foreign = self.find_table("<>").await?;
+        ensure!(foreign.is_none(), "dataStoreSchema: the database {schema} has other tables than kine's");
+        Ok(())
+    }
+
+    /// One whose name compares with `kine` by that operator.
+    async fn find_table(&mut self, operator: &str) -> Result<Option<String>> {
+        if self.own.is_none() && !self.has_database().await? {
+            return Ok(None);
+        }
+        let query = match self.is_postgres {
+            true => format!("SELECT relname FROM pg_stat_user_tables WHERE relname {operator} 'kine'"),
+            false => format!(
+                "SELECT table_name FROM information_schema.tables WHERE table_name {operator} 'kine' AND table_schema = database()"
+            ),
+        };
+        self.own().await?.value(&query).await
+    }
+
+    /// In a table that an early kine has made, a later one would find nothing: it lists by the order of bytes.
+    async fn modernise(&mut self) -> Result<()> {
+        let is_early = "SELECT 1 FROM information_schema.columns \
+            WHERE table_name = 'kine' AND column_name = 'name' AND collation_name IS DISTINCT FROM 'C'";
+        let change = r#"ALTER TABLE kine ALTER name TYPE text COLLATE "C", ALTER id TYPE bigint,
+            ALTER create_revision TYPE bigint, ALTER prev_revision TYPE bigint; ALTER SEQUENCE kine_id_seq AS bigint"#;
+        let own = self.own().await?;
+        if own.value(is_early).await?.is_some() { own.run(change).await } else { Ok(()) }
+    }
+
     async fn own(&mut self) -> Result<&mut Connection> {
         let connection = match self.own.take() {
             Some(open) => open,
@@ -69,14 +119,7 @@ impl Kine {
 
     /// `None` until there is a table.
     async fn table(&mut self) -> Result<Option<&mut Connection>> {
-        if self.own.is_none() && !self.has_database().await? {
-            return Ok(None);
-        }
-        let here = if self.is_postgres { "current_schema()" } else { "database()" };
-        let own = self.own().await?;
-        let query =
-            format!("SELECT 1 FROM information_schema.tables WHERE table_name = 'kine' AND table_schema = {here}");
-        Ok(own.value(&query).await?.map(|_| own))
+        Ok(self.find_table("=").await?.and(self.own.as_mut()))
     }
 
     fn literal(&self, bytes: &[u8]) -> String {
@@ -95,6 +138,7 @@ impl Kine {
 #[async_trait]
 impl Store for Kine {
     async fn grant(&mut self) -> Result<()> {
+        self.check_they_are_kine_s().await?;
         let (has_user, has_database) = (self.has_user().await?, self.has_database().await?);
         let Account { schema, user, password } = &self.account;
         let statements = if self.is_postgres {
@@ -121,7 +165,7 @@ impl Store for Kine {
         for statement in statements.into_iter().flatten() {
             self.server.run(&statement).await?;
         }
-        Ok(())
+        if self.is_postgres && has_database { self.modernise().await } else { Ok(()) }
     }
 
     async fn revoke(&mut self) -> Result<()> {
@@ -154,6 +198,7 @@ impl Store for Kine {
     }
 
     async fn erase(&mut self) -> Result<()> {
+        self.check_they_are_kine_s().await?;
         self.revoke().await?;
         self.own = None;
         let Account { schema, user, .. } = &self.account;

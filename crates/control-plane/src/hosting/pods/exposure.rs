@@ -27,7 +27,6 @@ pub fn service(name: &str, spec: &TenantControlPlaneSpec) -> Value {
         "selector": {NAME_LABEL: name},
         "ports": ports,
         "externalIPs": fixed.filter(|_| is_external).map(|address| [address]),
-        "loadBalancerIP": fixed.filter(|_| is_balancer),
         "loadBalancerClass": network.load_balancer_class,
         "loadBalancerSourceRanges": Some(&network.load_balancer_source_ranges).filter(|ranges| !ranges.is_empty()),
         "allocateLoadBalancerNodePorts": service.allocate_load_balancer_node_ports,
@@ -144,6 +143,6 @@ mod tests {
         let [node, balancer] =
             ["NodePort", "LoadBalancer"].map(|kind| service("a", &spec(kind, json!({}), network.clone())));
         assert_eq!((&node["externalIPs"], &node["ports"][0]["nodePort"]), (&json!(["192.0.2.1"]), &json!(30443)));
-        assert_eq!((&balancer["loadBalancerIP"], balancer.get("externalIPs")), (&json!("192.0.2.1"), None));
+        assert_eq!((balancer.get("loadBalancerIP"), balancer.get("externalIPs")), (None, None));
     }
 }

@@ -6,12 +6,14 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry;
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
 use kube::{Client, ResourceExt};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use slipway_api::TenantControlPlane;
 use slipway_api::kamaji::{Metadata, NAME_LABEL, Open};
+use slipway_api::names::MANAGER;
 use slipway_operator::{Cache, Key, Selection};
 
 use crate::secrets::{metadata, owner};
@@ -61,11 +63,33 @@ impl Objects {
         let mut written = match live {
             // An apply would leave what Kamaji has put into the pod.
             Some(live) if self.kind.kind == "Deployment" => self.cache.replace(&replacement(live, &object)).await?,
-            _ => self.cache.apply(&object).await?,
+            Some(live) => {
+                self.inherit_fields(&live).await?;
+                self.cache.apply(&object).await?
+            }
+            None => self.cache.apply(&object).await?,
         };
         trim(&mut written);
         self.settled.lock().insert(key, digest(&object, &written));
         self.cache.fresh().await.map(|()| Arc::new(written))
+    }
+
+    /// An apply can remove only the fields that it has set, so Kamaji's become Slipway's.
+    async fn inherit_fields(&self, live: &DynamicObject) -> Result<()> {
+        let mut managers = live.managed_fields().to_vec();
+        let is_ours = |entry: &ManagedFieldsEntry| {
+            entry.operation.as_deref() == Some("Apply") && entry.manager.as_deref() == Some(MANAGER)
+        };
+        let has_made_it = |entry: &&mut ManagedFieldsEntry| {
+            entry.fields_v1.as_ref().is_some_and(|fields| fields.0["f:metadata"]["f:ownerReferences"].is_object())
+        };
+        if !managers.iter().any(is_ours)
+            && let Some(entry) = managers.iter_mut().find(has_made_it)
+        {
+            (entry.manager, entry.operation) = (Some(MANAGER.to_owned()), Some("Apply".to_owned()));
+            self.cache.patch(live, json!({"metadata": {"managedFields": managers}})).await?;
+        }
+        Ok(())
     }
 
     /// Deletes those of a control plane, apart from the named ones.
