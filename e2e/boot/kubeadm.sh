@@ -19,6 +19,9 @@ table ip pods {
   }
 }
 END
+# kube-proxy mounts the kernel's modules, and /usr cannot be written.
+mkdir -p /run/lib/modules
+[ -d /lib/modules ] || mount -t overlay -o lowerdir=/run/lib:/usr/lib overlay /usr/lib
 echo 1 >/proc/sys/net/ipv4/ip_forward
 # The kernel is the host's, and need not show its configuration.
 @JOIN@ --ignore-preflight-errors=SystemVerification

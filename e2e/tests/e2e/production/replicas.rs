@@ -1,5 +1,7 @@
 //! A Cluster under `slipway run`, whose load balancer outlives the replica that holds its address.
 
+use serde_json::json;
+use slipway_api::names::annotation;
 use slipway_e2e::production::Production;
 use slipway_e2e::production::images::{self, KONNECTIVITY_VERSION};
 use slipway_e2e::tools::run;
@@ -23,7 +25,10 @@ fn a_cluster_is_served_and_its_balancer_s_address_moves_to_another_replica() {
     eventually("the cluster answers", || team.try_run("get nodepools"));
 
     let address = production.pool("site", 1);
-    team.apply(&service("web", "LoadBalancer"));
+    // With no provider of real nodes, the cluster has no source of balancers by default.
+    let mut web = service("web", "LoadBalancer");
+    web["metadata"]["annotations"] = json!({annotation::ADDRESS_POOL: "site"});
+    team.apply(&web);
     assert_eq!(team.balancer("web"), (address, 80).into());
     let published = || hub.run("get configmaps -n slipway-system -l slipway.dev/cluster-id -o jsonpath={..data}");
     assert!(published().contains(&address.to_string()));

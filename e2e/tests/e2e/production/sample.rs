@@ -45,7 +45,7 @@ fn a_new_pod_is_found_by_name(tenant: &Kubectl, name: &str) {
     tenant.apply(&web(name, name));
     tenant.apply(&service(name, "ClusterIP"));
     tenant.ready_pod(name);
-    let fetch = format!("wget -T 3 -qO- {name}.default.svc.cluster.local");
+    let fetch = format!("timeout 10 wget -qO- {name}.default.svc.cluster.local");
     assert_eq!(eventually("exec and DNS work", || tenant.exec("first", &fetch)), name);
     assert_eq!(eventually("logs work", || tenant.try_run(&format!("logs {name}"))), format!("serving {name}"));
 }

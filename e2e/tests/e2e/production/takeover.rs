@@ -28,12 +28,13 @@ fn kamaji_s_keys_data_and_kubeconfigs_are_adopted_once_it_has_stopped() {
     let production = Production::prepare(host_or_skip!(), 1, "c2-m8");
     production.install("replicas=1,etcd.members=1");
     let (hub, dir) = (&production.hub, production.outer.path("kubeadm"));
-    let kubeadm =
-        |phase: &str| run(tool("kubeadm").args(["init", "phase"]).args(phase.split(' ')).arg("--cert-dir").arg(&dir));
-    ["ca", "front-proxy-ca"]
-        .iter()
-        .for_each(|name| drop(kubeadm(&format!("certs {name} --kubernetes-version=v1.34.3"))));
-    kubeadm("certs sa");
+    let kubeadm = |phase: &str| {
+        let mut kubeadm = tool("kubeadm");
+        kubeadm.args(["init", "phase"]).args(phase.split(' ')).arg("--cert-dir").arg(&dir);
+        kubeadm.args(["--kubernetes-version=v1.34.3", "--apiserver-advertise-address=192.0.2.1"]);
+        kubeadm
+    };
+    run(&mut kubeadm("certs all"));
     let read = |file: &str| fs::read_to_string(dir.join(file)).unwrap();
     assert!(read("ca.key").starts_with("-----BEGIN RSA PRIVATE KEY"));
     for (suffix, files) in [
@@ -55,21 +56,7 @@ fn kamaji_s_keys_data_and_kubeconfigs_are_adopted_once_it_has_stopped() {
     let webhook = json!({"name": "a.kamaji.clastix.io", "clientConfig": call, "rules": [rule], "sideEffects": "None", "admissionReviewVersions": ["v1"]});
     let metadata = json!({"name": "kamaji-write-permissions"});
     tenant.apply(&json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": "ValidatingWebhookConfiguration", "metadata": metadata, "webhooks": [webhook]}));
-    let mut own = tool("kubeadm");
-    own.args([
-        "init",
-        "phase",
-        "kubeconfig",
-        "admin",
-        "--kubernetes-version=v1.34.3",
-        "--apiserver-advertise-address=192.0.2.1",
-    ]);
-    run(own
-        .arg(format!("--control-plane-endpoint={address}"))
-        .arg("--cert-dir")
-        .arg(&dir)
-        .arg("--kubeconfig-dir")
-        .arg(&dir));
+    run(kubeadm(&format!("kubeconfig admin --control-plane-endpoint={address}")).arg("--kubeconfig-dir").arg(&dir));
 
     production.helm("upgrade --wait --set replicas=0,etcd.members=1");
     until(
