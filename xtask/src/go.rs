@@ -9,6 +9,7 @@ pub const FLANNEL: &str = "e2e/flannel";
 pub const KINE: &str = "e2e/kine";
 pub const KONNECTIVITY: &str = "e2e/konnectivity";
 pub const KARPENTER: &str = "bench/karpenter";
+pub const GATEWAY_API: &str = "sigs.k8s.io/gateway-api@v1.6.3";
 
 /// A module, and the root of a Go that is new enough for it.
 pub struct Go {
@@ -38,7 +39,14 @@ impl Go {
         run(self.tool("go").args(["build", "-o"]).arg(program))
     }
 
-    /// Builds the module's tools into a file, or into a directory that ends in a slash, with neither optimisation nor debugging information, which only take time.
+    /// The directory of another's module.
+    pub fn download(&self, module: &str) -> Outcome<PathBuf> {
+        run(self.tool("go").args(["mod", "download", module]).current_dir(std::env::temp_dir()))?;
+        Ok(Path::new(&output(self.tool("go").args(["env", "GOMODCACHE"]))?).join(module))
+    }
+
+    /// Builds the module's tools into a file, or into a directory that ends in a slash. Optimisation and debugging
+    /// information would only take time.
     pub fn build_tool(&self, program: &Path) -> Outcome {
         let quickly = ["-gcflags=all=-N -l -dwarf=false", "-ldflags=-s -w", "-buildvcs=false"];
         // Part of flannel is C.

@@ -121,9 +121,14 @@ fn test(arguments: &[String]) -> Outcome {
 
 /// What control planes as pods need besides.
 fn for_production(slipway: &Path) -> Outcome {
-    for (module, into) in [(go::KINE, "test-tools/kine/"), (go::KONNECTIVITY, "test-tools/konnectivity/")] {
-        Go::find(module, || Ok(slipway.with_file_name("fetch-test-tools")))?.build_tool(&target_dir()?.join(into))?;
+    let go_for = |module| Go::find(module, || Ok(slipway.with_file_name("fetch-test-tools")));
+    let tools = target_dir()?.join("test-tools");
+    for (module, into) in [(go::KINE, "kine/"), (go::KONNECTIVITY, "konnectivity/")] {
+        go_for(module)?.build_tool(&tools.join(into))?;
     }
+    let kinds = go_for(go::KINE)?.download(go::GATEWAY_API)?.join("config/crd/standard");
+    let routes = std::fs::read(kinds.join("gateway.networking.k8s.io_tlsroutes.yaml"))?;
+    std::fs::write(tools.join("tlsroutes.yaml"), routes)?;
     unpacked::databases(&target_dir()?).map(drop)
 }
 

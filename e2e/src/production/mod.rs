@@ -12,6 +12,7 @@ use std::net::Ipv4Addr;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde_json::{Value, json};
+use slipway_api::kamaji::NAME_LABEL;
 use slipway_api::names::SYSTEM_NAMESPACE;
 use slipway_host::Network;
 use slipway_programs::{Image, Release};
@@ -159,7 +160,8 @@ impl Drop for Production {
     fn drop(&mut self) {
         if std::thread::panicking() {
             let logs = format!("logs -n {SYSTEM_NAMESPACE} -l app.kubernetes.io/name=slipway --tail=12");
-            for line in ["get pods -A", &logs] {
+            let planes = format!("logs -l {NAME_LABEL} --all-containers --prefix --tail=8");
+            for line in ["get pods -A", &logs, &planes] {
                 eprintln!("--- {line}\n{}", self.hub.try_run(line).unwrap_or_else(|complaint| complaint));
             }
         }

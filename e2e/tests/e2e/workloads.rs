@@ -6,7 +6,7 @@ use std::time::Duration;
 use base64::Engine;
 use rustix::process::Signal;
 use serde_json::json;
-use slipway_e2e::{built, eventually, finish_get, host_or_skip, http_get, system, until};
+use slipway_e2e::{Kubectl, built, eventually, finish_get, host_or_skip, http_get, system, until};
 
 use crate::leftovers::HostNetwork;
 use crate::manifests::*;
@@ -134,7 +134,10 @@ fn a_departing_node_keeps_its_connections_until_they_end() {
 fn the_api_server_calls_webhooks_and_aggregated_apis_in_pods() {
     let mut slipway = host_or_skip!();
     slipway.up();
-    let team = slipway.create("team");
+    a_pod_s_webhook_and_api_are_called(&slipway.create("team"));
+}
+
+pub fn a_pod_s_webhook_and_api_are_called(team: &Kubectl) {
     // The server is linked against this machine's libraries, which every node has.
     let (mut pod, mut hook) = (web("hook", "unused"), service("hook", "ClusterIP"));
     pod["spec"]["volumes"] =

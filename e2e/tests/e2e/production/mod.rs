@@ -4,6 +4,7 @@ mod admission;
 mod data_stores;
 mod replicas;
 mod sample;
+mod settings;
 mod takeover;
 
 use serde_json::{Value, json};

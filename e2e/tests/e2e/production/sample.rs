@@ -87,6 +87,7 @@ fn the_sample_gets_a_kubeadm_node_and_loses_no_write_to_faults_an_upgrade_a_new_
     assert!(tenant.try_run(&watch).unwrap_or_else(|refusal| refusal).contains("too old resource version"));
     a_new_pod_is_found_by_name(&tenant, "moved");
     assert_eq!(ready_since(), joined, "the node has stayed Ready");
+    crate::workloads::a_pod_s_webhook_and_api_are_called(&tenant);
 
     drop(counter);
     production.hub.run(&format!("annotate secret {NAME}-ca slipway.dev/end-overlap="));
