@@ -1,6 +1,7 @@
 //! A load balancer that the replicas serve. No provider has real machines here, so this publishes it as the leader
 //! would. The management cluster's router stands for a client on the nodes' link, and for the machine behind it.
 
+use std::fs;
 use std::io::{Read, Write};
 use std::net::{Ipv4Addr, TcpListener, TcpStream};
 use std::time::{Duration, Instant};
@@ -8,7 +9,7 @@ use std::time::{Duration, Instant};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::json;
 use slipway_api::names::SYSTEM_NAMESPACE;
-use slipway_host::Network;
+use slipway_host::{Network, files};
 
 use super::Production;
 use crate::api::poll;
@@ -48,12 +49,18 @@ impl Production {
         let holder = self.holder("slipway-addresses");
         let (process, began) = (Pid::from_raw(self.process_of(&holder).cast_signed()).unwrap(), Instant::now());
         kill_process(process, Signal::STOP).unwrap();
+        poll("it has stopped", || has_stopped(process));
         poll("another replica forwards", || is_served(&site, address));
         let outage = began.elapsed();
         assert_ne!(self.holder("slipway-addresses")["spec"]["nodeName"], holder["spec"]["nodeName"]);
         kill_process(process, Signal::KILL).unwrap();
         outage
     }
+}
+
+fn has_stopped(process: Pid) -> bool {
+    let threads = files::entries(format!("/proc/{}/task", process.as_raw_pid()).as_ref()).unwrap();
+    threads.iter().all(|thread| fs::read_to_string(thread.join("status")).is_ok_and(|own| own.contains("(stopped)")))
 }
 
 fn is_served(site: &Network, address: Ipv4Addr) -> bool {

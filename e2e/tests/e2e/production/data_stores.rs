@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use slipway_e2e::production::counter::Counter;
 use slipway_e2e::production::databases::Database;
-use slipway_e2e::production::{Production, condition as condition_of, plane};
+use slipway_e2e::production::{Production, plane};
 use slipway_e2e::{eventually, host_or_skip, until};
 
 use super::{state, until_reason};
@@ -39,7 +39,7 @@ fn a_table_of_an_early_kine_is_rewritten_and_what_serves_others_is_refused(
     production.hub.run("delete tcp shop --wait=false");
     until_reason(production, "shop", "Ready", "Deleting");
     mariadb.ask(None, "SELECT * FROM of_shop.orders").unwrap();
-    production.until_plane("early", "sleeps", |status| condition_of(status, "Ready")["reason"] == "Sleeping");
+    until_reason(production, "early", "Ready", "Sleeping");
     assert_eq!(
         in_early(
             "SELECT collation_name FROM information_schema.columns WHERE table_name = 'kine' AND column_name = 'name'"
@@ -116,7 +116,7 @@ fn a_move_outlives_the_leader_or_is_taken_back_and_a_deletion_takes_only_its_own
     let mut stranded = asleep("c", "postgres");
     stranded["metadata"]["namespace"] = json!("going");
     hub.apply(&stranded);
-    production.until_plane("c -n going", "sleeps", |status| state(status) == "Sleeping");
+    until_reason(&production, "c -n going", "Ready", "Sleeping");
     drop(postgres);
     hub.run("delete namespace going --wait=false");
     assert!(until_reason(&production, "c -n going", "Ready", "Deleting").contains("cannot reach DataStore postgres"));

@@ -42,7 +42,7 @@ fn the_chart_runs_a_control_plane_whatever_its_neighbours_lack() {
     assert_eq!(until_reason(&production, "no-store", "Ready", "DataStoreUnavailable"), "there is no DataStore absent");
     assert!(until_reason(&production, "too-old", "Ready", "UnknownVersion").ends_with("use 1.30 to 1.36"));
     assert!(until_reason(&production, "no-image", "RolledOut", "Stuck").contains(":v1.35.1"));
-    production.until_plane("by-name", "sleeps", |status| state(status) == "Sleeping");
+    until_reason(&production, "by-name", "Ready", "Sleeping");
     assert_eq!(hub.get("ingress by-name")["spec"]["rules"][0]["host"], "b.example");
     assert!(production.secret("by-name-admin-kubeconfig", "admin.conf").contains("https://b.example:443"));
 

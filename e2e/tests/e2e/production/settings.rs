@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use slipway_e2e::production::{Production, plane};
 use slipway_e2e::{eventually, host_or_skip, tools, until};
 
-use super::{state, until_reason};
+use super::until_reason;
 use crate::manifests::{service, text};
 
 fn asleep(name: &str, mut spec: Value) -> Value {
@@ -19,7 +19,7 @@ fn routes_are_made_once_the_gateway_api_is_there(production: &Production) {
     until_reason(production, "routed", "Ready", "NoGatewayAPI");
     let kind = std::fs::read(tools::cache().cache_dir.join("tlsroutes.yaml")).unwrap();
     hub.attempt("create -f -", &[], &kind).unwrap();
-    production.until_plane("routed", "sleeps", |status| state(status) == "Sleeping");
+    until_reason(production, "routed", "Ready", "Sleeping");
     let route = |name: &str| hub.get(&format!("tlsroute {name}"))["spec"].take();
     assert_eq!(route("routed")["rules"][0]["backendRefs"][0]["port"], 6443);
     assert_eq!(route("routed-konnectivity")["parentRefs"][0]["sectionName"], "konnectivity-server");
@@ -34,8 +34,8 @@ fn a_balancer_may_have_only_a_name(production: &Production) {
     eventually("it has a Service", || hub.try_run("get service named"));
     let balancer = json!({"ingress": [{"hostname": "named.example"}]});
     hub.patch("service named --subresource=status", json!({"status": {"loadBalancer": balancer}}));
-    let status = production.until_plane("named", "sleeps", |status| state(status) == "Sleeping");
-    assert_eq!(status["controlPlaneEndpoint"], "named.example:6443");
+    until_reason(production, "named", "Ready", "Sleeping");
+    assert_eq!(hub.get("tcp named")["status"]["controlPlaneEndpoint"], "named.example:6443");
 }
 
 fn both_families_are_given_out_and_events_are_kept_elsewhere(production: &Production) {
