@@ -21,6 +21,7 @@ fn keep_asking(address: SocketAddr, stop: Receiver<()>) -> Vec<Result<String, St
 }
 
 #[test]
+#[ignore = "slow: run by `cargo xtask test --full`"]
 fn a_service_under_a_budget_answers_every_request_through_consolidation_and_drift() {
     let mut slipway = host_or_skip!();
     slipway.up();

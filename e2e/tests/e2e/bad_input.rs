@@ -97,8 +97,8 @@ fn faults_of_a_running_slipway_are_named_and_clear_when_mended() {
         until("it starts", || management.get("cluster team")["status"].clone(), |status| status["phase"] == "Ready");
     assert_eq!((text(&status["version"]), text(&status["endpoint"])), ("v1.34.3", "https://127.0.0.1:7444"));
     refused(&slipway, "create team", 1, &["already exists", "slipway delete team"]);
-    management.patch("cluster team", json!({"spec": {"version": "1.33"}}));
-    waits_for(&slipway, "team", &["stays at v1.34.3"]);
+    let downgrade = management.try_apply(&cluster("team", json!({"version": "1.33"}))).unwrap_err();
+    assert!(downgrade.contains("spec.version") && downgrade.contains("cannot go back"), "{downgrade}");
 
     let (team, web_port) = (slipway.cluster("team"), TcpListener::bind("0.0.0.0:80").unwrap());
     team.apply(&service("web", "LoadBalancer"));

@@ -16,6 +16,7 @@ use crate::manifests::*;
 use crate::rehearsal::apply_at_once;
 
 #[test]
+#[ignore = "slow: run by `cargo xtask test --full`"]
 fn pods_on_machines_elsewhere_reach_each_other_and_local_ones_until_the_overlay_is_switched_off() {
     let mut slipway = host_or_skip!();
     let lan = Lan::around(&slipway);

@@ -167,6 +167,7 @@ fn required(app: &str, key: &str) -> Value {
 }
 
 #[test]
+#[ignore = "slow: run by `cargo xtask test --full`"]
 fn the_first_node_to_start_goes_to_its_own_pod_and_not_to_those_that_have_waited_longer() {
     let mut slipway = host_or_skip!();
     let team = start(&mut slipway);

@@ -16,6 +16,7 @@ use slipway_e2e::{Kubectl, built, eventually, host_or_skip, until};
 use crate::manifests::{condition, list, text};
 
 #[test]
+#[ignore = "slow: run by `cargo xtask test --full`"]
 fn every_generation_is_served_and_converts_to_what_karpenter_accepts() {
     let mut slipway = host_or_skip!();
     slipway.up();
