@@ -10,7 +10,7 @@ use slipway_e2e::Slipway;
 use slipway_e2e::api::{Api, poll};
 use slipway_e2e::production::counter::Counter;
 use slipway_e2e::production::databases::Database;
-use slipway_e2e::production::{Production, api_of, images, plane};
+use slipway_e2e::production::{Production, api_of, condition, images, plane};
 use slipway_programs::Release;
 
 use crate::clusters::Baseline;
@@ -36,6 +36,17 @@ pub fn run() -> ExitCode {
 
 fn furnished(name: &str) -> Value {
     plane(name, json!({"addons": {"coreDNS": {}, "kubeProxy": {}}}))
+}
+
+/// On two cores, the controller managers and schedulers of twenty would lose their leases and restart for ever.
+fn without_elections(mut plane: Value) -> Value {
+    plane["spec"]["controlPlane"]["deployment"]["extraArgs"] =
+        json!({"controllerManager": ["--leader-elect=false"], "scheduler": ["--leader-elect=false"]});
+    plane
+}
+
+fn leader(production: &Production) -> u32 {
+    production.process_of(&production.holder("slipway"))
 }
 
 fn time_until(hub: &Api, path: &str, object: &Value, pointer: &str, wanted: Value) -> f64 {
@@ -112,14 +123,16 @@ fn footprint(production: &Production, hub: &Api) {
     // New processes, which have not been grown by what came before.
     production.hub.run("delete pods -n slipway-system -l app.kubernetes.io/name=slipway");
     let names = Vec::from_iter((0..20).map(|index| format!("p{index}")));
-    let leader = || production.process_of(&production.holder("slipway"));
     let memory_with = |names: &[String]| {
-        for pair in names.chunks(2) {
-            pair.iter().for_each(|name| production.hub.apply(&furnished(name)));
-            pair.iter().for_each(|name| drop(production.settled(name)));
+        for name in names {
+            production.hub.apply(&without_elections(furnished(name)));
+            production.settled(name);
         }
         sleep(REST * 3);
-        mebibytes(leader(), "VmRSS")
+        let planes = production.hub.get("tcp")["items"].take();
+        let is_ready = |plane: &Value| condition(&plane["status"], "Ready")["status"] == "True";
+        assert!(planes.as_array().unwrap().iter().all(is_ready), "this machine cannot run them all");
+        mebibytes(leader(production), "VmRSS")
     };
     let (few, many) = (memory_with(&names[..5]), memory_with(&names[5..]));
     report(
@@ -129,9 +142,18 @@ fn footprint(production: &Production, hub: &Api) {
         "MiB",
     );
 
+    production.hub.run(&format!("delete tcp {}", names[5..].join(" ")));
+    poll("their pods are gone", || production.hub.names("pods").len() == 5);
+    sleep(REST * 3);
+    reconciles(production, hub, &names[..5]);
+    scaled_to_zero(production, hub);
+}
+
+fn reconciles(production: &Production, hub: &Api, names: &[String]) {
     let mut apis = Vec::from_iter(names.iter().map(|name| api_of(&production.tenant(name))));
     apis.push(api_of(&production.hub));
-    let (pid, descriptors) = (leader(), |pid: u32| std::fs::read_dir(format!("/proc/{pid}/fd")).unwrap().count());
+    let (pid, descriptors) =
+        (leader(production), |pid: u32| std::fs::read_dir(format!("/proc/{pid}/fd")).unwrap().count());
     let before = (mebibytes(pid, "VmRSS"), descriptors(pid));
     let mut written = writes::during(&apis, || {
         for (turn, name) in names.iter().cycle().take(RECONCILES).enumerate() {
@@ -153,14 +175,19 @@ fn footprint(production: &Production, hub: &Api) {
         "MiB and descriptors before them: {before:.1?}; after them: {:.1?}",
         (mebibytes(pid, "VmRSS"), descriptors(pid))
     );
+}
 
+fn scaled_to_zero(production: &Production, hub: &Api) {
     production.hub.run("delete tcp --all");
     production.hub.run("delete pods -n slipway-system -l app.kubernetes.io/name=slipway");
     sleep(REST * 3);
-    let alone = mebibytes(leader(), "VmRSS");
+    let alone = mebibytes(leader(production), "VmRSS");
     let asleep = json!({"controlPlane": {"deployment": {"replicas": 0}, "service": {"serviceType": "ClusterIP"}}});
     (0..100).for_each(|index| hub.post(PLANES, &plane(&format!("z{index}"), asleep.clone())));
     poll("all have a Deployment", || production.hub.names(&format!("deployments -l {NAME_LABEL}")).len() == 100);
     sleep(REST * 3);
-    println!("memory with none: {alone:.1} MiB; with 100 scaled to zero: {:.1} MiB", mebibytes(leader(), "VmRSS"));
+    println!(
+        "memory with none: {alone:.1} MiB; with 100 scaled to zero: {:.1} MiB",
+        mebibytes(leader(production), "VmRSS")
+    );
 }
