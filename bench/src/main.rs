@@ -20,7 +20,7 @@ fn main() -> ExitCode {
         ["nutanix"] => nutanix::run(),
         ["forwarding"] => forwarding::run(),
         ["forwarding", "gateway", address, server] => forwarding::serve_gateway(address, server),
-        ["production"] => production::run(),
+        ["production", ref parts @ ..] => production::run(parts),
         ["rehearsal"] => rehearsal::run(),
         ["planner", ref rest @ ..] => planner::run(rest),
         _ => usage(),
@@ -29,7 +29,8 @@ fn main() -> ExitCode {
 
 fn usage() -> ExitCode {
     eprintln!(
-        "slipway-bench clusters | ec2 | forwarding | nutanix | production | rehearsal\n\
+        "slipway-bench clusters | ec2 | forwarding | nutanix | rehearsal\n\
+         slipway-bench production [start] [gaps] [reconciles] [zero] [memory]\n\
          slipway-bench planner [cost | speed | growth | consolidation]"
     );
     ExitCode::from(2)

@@ -1,5 +1,6 @@
 //! Slipway from its chart: how soon a control plane is ready, what each costs, and what faults cost its clients.
 
+use std::ops::Range;
 use std::process::ExitCode;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
@@ -23,14 +24,23 @@ const PLANES: &str = "/apis/kamaji.clastix.io/v1alpha1/namespaces/default/tenant
 const DEPLOYMENTS: &str = "/apis/apps/v1/namespaces/default/deployments";
 const RECONCILES: usize = 1000;
 
-pub fn run() -> ExitCode {
+type Part = (&'static str, fn(&Production, &Api));
+const PARTS: [Part; 5] =
+    [("start", start_times), ("gaps", gaps), ("reconciles", reconciles), ("zero", scaled_to_zero), ("memory", memory)];
+
+/// The parts that are named, or all.
+pub fn run(names: &[&str]) -> ExitCode {
+    if !names.iter().all(|name| PARTS.iter().any(|part| part.0 == *name)) {
+        return crate::usage();
+    }
     let Some(host) = Slipway::on_new_host() else { return ExitCode::FAILURE };
     let production = Production::prepare(host, 2, "c4-m16");
     production.install("loadBalancers.enabled=true");
     let hub = api_of(&production.hub);
-    start_times(&production, &hub);
-    gaps(&production);
-    footprint(&production, &hub);
+    for (_, measure) in PARTS.iter().filter(|(name, _)| names.is_empty() || names.contains(name)) {
+        start_afresh(&production);
+        measure(&production, &hub);
+    }
     ExitCode::SUCCESS
 }
 
@@ -38,10 +48,12 @@ fn furnished(name: &str) -> Value {
     plane(name, json!({"addons": {"coreDNS": {}, "kubeProxy": {}}}))
 }
 
-/// On two cores, the controller managers and schedulers of twenty would lose their leases and restart for ever.
-fn without_elections(mut plane: Value) -> Value {
-    plane["spec"]["controlPlane"]["deployment"]["extraArgs"] =
-        json!({"controllerManager": ["--leader-elect=false"], "scheduler": ["--leader-elect=false"]});
+/// The elections and probes of twenty would take more than two cores, and neither involves Slipway.
+fn quiet(mut plane: Value) -> Value {
+    let (alone, seldom) = (["--leader-elect=false"], json!({"periodSeconds": 120, "timeoutSeconds": 30}));
+    let deployment = &mut plane["spec"]["controlPlane"]["deployment"];
+    deployment["extraArgs"] = json!({"controllerManager": alone, "scheduler": alone});
+    deployment["probes"] = json!({"liveness": seldom, "readiness": seldom});
     plane
 }
 
@@ -90,7 +102,7 @@ fn start_times(production: &Production, hub: &Api) {
     report(&what, median(&ours) / median(&direct), 1.2, "times");
 }
 
-fn gaps(production: &Production) {
+fn gaps(production: &Production, _: &Api) {
     let baseline = Baseline::new(&production.outer);
     let starts = Vec::from_iter((0..ROUNDS).map(|round| baseline.cold_start(round).as_secs_f64()));
     drop(baseline);
@@ -119,37 +131,38 @@ fn gaps(production: &Production) {
     report("a balancer's outage when its holder dies", production.lose_the_holder().as_secs_f64(), 5.0, "s");
 }
 
-fn footprint(production: &Production, hub: &Api) {
-    // New processes, which have not been grown by what came before.
-    production.hub.run("delete pods -n slipway-system -l app.kubernetes.io/name=slipway");
-    let names = Vec::from_iter((0..20).map(|index| format!("p{index}")));
-    let memory_with = |names: &[String]| {
-        for name in names {
-            production.hub.apply(&without_elections(furnished(name)));
-            production.settled(name);
-        }
-        sleep(REST * 3);
-        let planes = production.hub.get("tcp")["items"].take();
-        let is_ready = |plane: &Value| condition(&plane["status"], "Ready")["status"] == "True";
-        assert!(planes.as_array().unwrap().iter().all(is_ready), "this machine cannot run them all");
-        mebibytes(leader(production), "VmRSS")
-    };
-    let (few, many) = (memory_with(&names[..5]), memory_with(&names[5..]));
-    report(
-        &format!("memory for each further one: {few:.1} MiB with 5, {many:.1} MiB with 20"),
-        (many - few) / 15.0,
-        0.5,
-        "MiB",
-    );
-
-    production.hub.run(&format!("delete tcp {}", names[5..].join(" ")));
-    poll("their pods are gone", || production.hub.names("pods").len() == 5);
+fn start_planes(production: &Production, range: Range<usize>) -> Vec<String> {
+    let names = Vec::from_iter(range.map(|index| format!("p{index}")));
+    for name in &names {
+        production.hub.apply(&quiet(furnished(name)));
+        production.settled(name);
+    }
     sleep(REST * 3);
-    reconciles(production, hub, &names[..5]);
-    scaled_to_zero(production, hub);
+    let planes = production.hub.get("tcp")["items"].take();
+    let is_ready = |plane: &Value| condition(&plane["status"], "Ready")["status"] == "True";
+    assert!(planes.as_array().unwrap().iter().all(is_ready), "this machine cannot run them all");
+    names
 }
 
-fn reconciles(production: &Production, hub: &Api, names: &[String]) {
+/// With new processes, which have not been grown by what came before.
+fn start_afresh(production: &Production) {
+    production.hub.run("delete tcp --all");
+    production.hub.run("delete pods -n slipway-system -l app.kubernetes.io/name=slipway");
+    production.hub.run("rollout status deployment -n slipway-system");
+    production.holder("slipway");
+}
+
+fn memory(production: &Production, _: &Api) {
+    let [few, many] = [0..5, 5..20].map(|range| {
+        start_planes(production, range);
+        mebibytes(leader(production), "VmRSS")
+    });
+    let what = format!("memory for each further one: {few:.1} MiB with 5, {many:.1} MiB with 20");
+    report(&what, (many - few) / 15.0, 0.5, "MiB");
+}
+
+fn reconciles(production: &Production, hub: &Api) {
+    let names = start_planes(production, 0..5);
     let mut apis = Vec::from_iter(names.iter().map(|name| api_of(&production.tenant(name))));
     apis.push(api_of(&production.hub));
     let (pid, descriptors) =
@@ -178,8 +191,6 @@ fn reconciles(production: &Production, hub: &Api, names: &[String]) {
 }
 
 fn scaled_to_zero(production: &Production, hub: &Api) {
-    production.hub.run("delete tcp --all");
-    production.hub.run("delete pods -n slipway-system -l app.kubernetes.io/name=slipway");
     sleep(REST * 3);
     let alone = mebibytes(leader(production), "VmRSS");
     let asleep = json!({"controlPlane": {"deployment": {"replicas": 0}, "service": {"serviceType": "ClusterIP"}}});
