@@ -172,7 +172,9 @@ impl<'a> Turn<'a> {
     async fn wait_for_api_server(&mut self, description: &Description, progress: &Progress) -> Result<()> {
         let client = self.session().context("there is no session")?.tenant.client.clone();
         // A new API server takes objects a second or two before it is ready, and is mostly idle meanwhile.
-        if progress.is_started && !self.has_run() && session::wait_for(&client, session::TAKES_OBJECTS).await.is_ok() {
+        let is_new = progress.is_started && !self.has_run();
+        let takes_objects = is_new && session::wait_for(&client, session::TAKES_OBJECTS).await.is_ok();
+        if takes_objects {
             self.publish(description);
             if let Err(error) = self.furnish().await {
                 tracing::debug!("{} cannot take everything yet: {}", description.id, describe(&error));
@@ -180,6 +182,8 @@ impl<'a> Turn<'a> {
         }
         let (cause, pause) = match progress.is_started {
             false => (String::new(), UNSETTLED),
+            // Waiting for readiness now would let that idle time pass unused.
+            true if is_new && !takes_objects => (String::new(), Duration::ZERO),
             true => match session::wait_for(&client, session::IS_READY).await {
                 Ok(()) => return Ok(()),
                 Err(error) if self.has_run() => (format!(": {}", describe(&error)), Duration::ZERO),
