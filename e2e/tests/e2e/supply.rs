@@ -26,6 +26,8 @@ fn what_is_sold_out_gives_way_to_the_next_best_and_then_to_another_provider() {
     team.apply(&deployment("web", 1, "1"));
     wait_for_replicas(&team, "web", 1);
     wait_for_types(&team, &["z1.xlarge"]);
+    team.patch("nodepool first", remove_empty_nodes_after("8s"));
+    team.run("wait nodeclaims --all --for=condition=Consolidatable --timeout=30s");
 
     apply_at_once(&team, &class(json!({})));
     team.apply(&apart_from(web("late", "late"), "web"));

@@ -110,7 +110,9 @@ impl Steps<'_> {
         if claim.status.as_ref() != Some(&status) {
             world.claims.set_status(claim, status).await?;
         }
-        Ok(next)
+        // It becomes Consolidatable by the clock alone.
+        let quiet_from = self.activity.quiet_from(self.snapshot, node, Duration::ZERO);
+        Ok(quiet_from.map_or(next, |time| next.min(until(time, self.snapshot.now))))
     }
 
     async fn launch(&self, claim: &NodeClaim, machine: &Machine, labels: Labels) -> Result<Next> {
