@@ -176,8 +176,8 @@ fn reconciles(production: &Production, hub: &Api) {
         }
     });
     *written.get_mut("PATCH tenantcontrolplanes/").unwrap() -= RECONCILES as f64;
-    // Those are the kubelets'.
-    written.retain(|kind, count| *count > 0.0 && kind != "PATCH nodes/status");
+    // Kubelets report, and schedulers repeat that CoreDNS has no node. Slipway never changes an event.
+    written.retain(|kind, count| *count > 0.0 && !["PATCH nodes/status", "PATCH events/"].contains(&kind.as_str()));
     report(
         &format!("writes in {RECONCILES} reconciles {written:?}"),
         written.values().fold(0.0, |sum, count| sum + count),
