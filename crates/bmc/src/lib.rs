@@ -1,0 +1,1 @@
+//! Power and boot order, by Redfish and IPMI.

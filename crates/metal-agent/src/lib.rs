@@ -1,0 +1,1 @@
+//! What runs on a server while it is inspected, installed or wiped.

@@ -1,0 +1,1 @@
+//! The bare-metal controllers, and the server that machines boot from.

@@ -1,0 +1,1 @@
+//! Virtual servers with BMCs.
