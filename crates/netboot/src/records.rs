@@ -26,6 +26,7 @@ pub trait Records: Send + Sync {
     /// restarts. Calls never overlap, so each must end in bounded time. One that fails is repeated.
     async fn save(&self, leases: Vec<Lease>) -> anyhow::Result<()>;
 
-    /// Addresses that someone else hands out (static ones), which are never leased. Must not block.
+    /// Addresses that someone else hands out (static ones), which are never leased. It is called with the leases
+    /// locked, so it must be quick and must not wait for a call of [`crate::Netboot::peer`].
     fn is_reserved(&self, address: Ipv4Addr) -> bool;
 }
