@@ -136,3 +136,49 @@ impl Subnet {
 pub(crate) fn is_unicast(address: Ipv4Addr) -> bool {
     !(address.is_unspecified() || address.is_loopback() || address.is_multicast() || address.is_broadcast())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn pool(start: [u8; 4], end: [u8; 4]) -> Option<RangeInclusive<Ipv4Addr>> {
+        Some(start.into()..=end.into())
+    }
+
+    fn error_after(change: impl FnOnce(&mut Config)) -> String {
+        let cidr = "10.0.0.0/8".parse().unwrap();
+        let subnet = Subnet { cidr, pool: pool([10, 0, 0, 0], [10, 0, 255, 255]), gateway: None, nameservers: vec![] };
+        let (interfaces, subnets) = (vec!["eth0".into()], vec![subnet]);
+        let mut config = Config { interfaces, mode: Mode::Server, subnets, files: "".into(), http_port: 80 };
+        assert_eq!(config.check(), Ok(()));
+        change(&mut config);
+        config.check().err().unwrap_or_default()
+    }
+
+    #[test]
+    fn an_error_names_the_field_and_the_cause() {
+        type Change = fn(&mut Config);
+        let cases: [(Change, &str); 15] = [
+            (|c| c.interfaces.clear(), "interfaces: at least one"),
+            (|c| c.interfaces[0].clear(), "interfaces[0]: \"\" cannot be"),
+            (|c| c.interfaces[0] = "x".repeat(16), "interfaces[0]: \"xxxxxxxxxxxxxxxx\" cannot be"),
+            (|c| c.interfaces.push("eth0".into()), "interfaces[1]: eth0 is listed twice"),
+            (|c| c.subnets.clear(), "subnets: a DHCP server needs"),
+            (|c| c.subnets.push(c.subnets[0].clone()), "subnets[1].cidr: 10.0.0.0/8 overlaps subnets[0]"),
+            (|c| c.subnets[0].cidr = "10.0.0.1/8".parse().unwrap(), "subnets[0].cidr: 10.0.0.1/8 has host bits"),
+            (|c| c.subnets[0].pool = None, "subnets[0].start: a DHCP server needs"),
+            (|c| c.subnets[0].pool = pool([9, 0, 0, 1], [10, 0, 0, 1]), "subnets[0].start: 9.0.0.1 is not in"),
+            (|c| c.subnets[0].pool = pool([10, 0, 0, 2], [10, 0, 0, 1]), "subnets[0].end: 10.0.0.1 comes before"),
+            (|c| c.subnets[0].pool = pool([10, 0, 0, 0], [10, 1, 0, 0]), "subnets[0].end: a range has at most"),
+            (|c| c.subnets[0].pool = pool([10, 0, 0, 0], [10, 0, 0, 0]), "subnets[0].start: no address"),
+            (|c| c.subnets[0].gateway = Some([11, 0, 0, 1].into()), "subnets[0].gateway: 11.0.0.1 is not"),
+            (|c| c.subnets[0].nameservers = vec![[10, 0, 0, 1].into(); 9], "subnets[0].nameservers: at most 8"),
+            (|c| c.subnets[0].nameservers = vec![Ipv4Addr::LOCALHOST], "subnets[0].nameservers[0]: machines cannot"),
+        ];
+        for (change, expected) in cases {
+            let error = error_after(change);
+            assert!(error.starts_with(expected), "{error:?} should start with {expected:?}");
+        }
+        assert_eq!(error_after(|c| (c.mode, c.subnets[0].pool) = (Mode::Proxy, None)), "");
+    }
+}

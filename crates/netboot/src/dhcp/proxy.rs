@@ -39,7 +39,7 @@ fn name_file(config: &Config, link: &Link, request: &Request, kind: MessageType)
     draft.boot_file = Some(stage.file(link.address(), config.http_port));
     draft.options.push(DhcpOption::ClassIdentifier(PXE_CLASS.into()));
     draft.echo(OptionCode::ClientMachineIdentifier);
-    // Some UEFI firmware ignores an offer that has this. Without it, all of them ask on port 4011.
+    // Not for UEFI, where some firmware ignores an offer that has this. Without it, firmware asks on port 4011.
     if stage == Stage::Bios {
         draft.options.push(DhcpOption::VendorExtensions(SKIP_DISCOVERY.into()));
     }

@@ -1,7 +1,7 @@
 //! What a client asks.
 //!
-//! dhcproto's owned `Message` panics on some options of the wrong length, and drops what follows a bad one. So this
-//! takes the borrowed view, which only splits the options, and checks those that matter.
+//! dhcproto's owned `Message` drops all options after a bad one, and in a debug build panics on some of the wrong
+//! length. So this takes the borrowed view, which only splits the options, and checks those that matter.
 
 use std::net::Ipv4Addr;
 

@@ -40,6 +40,9 @@ impl Serving {
         // Without SO_REUSEADDR, so that a second server on the same interface is an error.
         let sockets = links.iter().map(|link| link.bind(Ipv4Addr::UNSPECIFIED, SERVER_PORT));
         let sockets = sockets.collect::<Result<_, _>>()?;
+        for Link { name, network } in links.iter().filter(|link| config.subnet_of(link.address()).is_none()) {
+            tracing::warn!("no subnet has {network}, so DHCP on interface {name} only answers relays");
+        }
         let server = Mutex::new(Server::new(config, links.to_vec(), own_addresses, leases));
         Ok(Self { server, sockets, records, changed: Notify::new() })
     }

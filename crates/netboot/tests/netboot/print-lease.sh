@@ -1,0 +1,3 @@
+#!/bin/sh
+# udhcpc passes the lease in the environment.
+[ "$1" != bound ] || env
