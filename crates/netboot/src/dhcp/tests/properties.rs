@@ -141,7 +141,8 @@ proptest! {
         for reply in replies.iter().flatten() {
             let message = reply.message();
             prop_assert_eq!((message.opcode(), message.chaddr()), (Opcode::BootReply, &packet[28..34]));
-            prop_assert!(reply.address() == NOWHERE || bench.config.subnets.iter().any(|s| s.may_lease(reply.address())));
+            let is_in_a_pool = bench.config.subnets.iter().any(|subnet| subnet.may_lease(reply.address()));
+            prop_assert!(is_in_a_pool || reply.address() == NOWHERE);
             prop_assert!((300..=1472).contains(&reply.packet.len()));
         }
         prop_assert!(proxying::payload(&packet).is_none_or(|payload| payload.len() < packet.len()));
