@@ -4,6 +4,15 @@ set -eu
 umask 022
 hostname localhost
 
+# mmdebstrap looks for the essential packages in the suite alone.
+cat >repository/Release <<END
+Suite: $1
+Codename: $1
+Date: $(date -Ru)
+SHA256:
+ $(sha256sum <repository/Packages | cut -d' ' -f1) $(wc -c <repository/Packages) Packages
+END
+
 # A path that needs no quoting in a source of apt's, and that its own user can read.
 chmod -R a+rX repository
 mount --bind repository /mnt
