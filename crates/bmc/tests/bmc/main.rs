@@ -3,6 +3,8 @@
 #![allow(clippy::unwrap_used, reason = "what helps a test fails as a test does")]
 
 mod emulators;
+mod ipmi;
+mod redfish;
 
 use std::io::Write;
 use std::time::Duration;
@@ -35,12 +37,13 @@ fn skip<T>(why: &str) -> Option<T> {
 }
 
 /// A paused clock leaps to the next timer even while a socket is ready. This keeps each leap short.
-fn keep_time_in_small_steps() {
-    tokio::spawn(async {
-        loop {
-            tokio::time::sleep(Duration::from_millis(2)).await;
+async fn in_small_steps<T>(work: impl Future<Output = T>) -> T {
+    let mut work = std::pin::pin!(work);
+    loop {
+        if let Ok(outcome) = tokio::time::timeout(Duration::from_millis(2), &mut work).await {
+            return outcome;
         }
-    });
+    }
 }
 
 #[test]
