@@ -8,7 +8,7 @@ pub const UEFI_CODE: &str = "/usr/share/OVMF/OVMF_CODE_4M.fd";
 pub const BLANK_UEFI_VARIABLES: &str = "/usr/share/OVMF/OVMF_VARS_4M.fd";
 pub const UEFI_VARIABLES: &str = "uefi-variables.fd";
 
-/// x86-64-v2 and no more, since emulated AVX, AES and string instructions are slower than the code that they replace.
+/// x86-64-v2 and no more: emulated AVX and AES gain nothing on the whole.
 /// It passes for AMD's, so Linux does not isolate page tables, which is dear when the TLB is emulated.
 const EMULATED_CPU: &str = "qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt,+rdrand";
 

@@ -46,7 +46,7 @@ pub enum Mode {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Boot {
     pub device: Device,
-    /// Without one, the BMC keeps the mode that it has.
+    /// Without one, Redfish leaves the mode alone, and IPMI repeats that of the last override, or else asks for BIOS.
     pub mode: Option<Mode>,
     /// A wish: a BMC that can do only the other is given that.
     pub is_persistent: bool,

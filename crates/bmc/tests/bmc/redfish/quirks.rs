@@ -40,7 +40,9 @@ quirks! {
     refuses_the_weak_form_of_its_etag, AS_ASKED, |s, r| etag(s, r, ("ETag", "W/\"1\""), Some("\"1\""), 412);
     refuses_any_etag, AS_ASKED, |s, r| etag(s, r, ("ETag", "W/\"1\""), None, 412);
     refuses_any_etag_without_saying_why, AS_ASKED, |s, r| etag(s, r, ("ETag", "\"1\""), None, 400);
-    demands_an_etag_for_actions, AS_ASKED, |_, r| (r.method == "POST" && r.header("if-match").is_none()).then(|| status(428));
+    demands_an_etag_for_actions, AS_ASKED, |_, r| {
+        (r.method == "POST" && r.header("if-match").is_none()).then(|| status(428))
+    };
     changes_its_etag_after_it_was_read, AS_ASKED, |s, r| {
         let tag = format!("\"{}\"", s.count("PATCH").div_ceil(2));
         etag(s, r, ("ETag", &tag), Some(&tag), 412)
@@ -61,7 +63,9 @@ quirks! {
         None
     };
 
-    drops_every_other_override, AS_ASKED, |s, r| (r.method == "PATCH" && s.count("PATCH") % 2 == 1).then(|| status(204));
+    drops_every_other_override, AS_ASKED, |s, r| {
+        (r.method == "PATCH" && s.count("PATCH") % 2 == 1).then(|| status(204))
+    };
     drops_one_time_overrides, ALWAYS_LASTING, |_, r| (r.body["Boot"][ENABLED] == "Once").then(|| status(204));
     disables_one_time_overrides, ALWAYS_LASTING, |s, _| {
         let enabled = &mut s.system()["Boot"][ENABLED];
