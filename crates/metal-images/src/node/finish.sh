@@ -18,7 +18,9 @@ inside() {
 
 make_initramfs() {
   for kernel in root/usr/lib/modules/*; do
-    inside update-initramfs -c -k "${kernel##*/}"
+    version=${kernel##*/}
+    inside update-initramfs -c -k "$version"
+    inside linux-update-symlinks install "$version" "/boot/vmlinuz-$version"
   done
 }
 
@@ -36,8 +38,10 @@ import_images() {
   daemon=$!
   inside ctr --connect-timeout 60s version >/dev/null 2>&1 || inside ctr version
   for archive in root/slipway-build/images/*; do
-    if ! names=$(inside ctr --namespace slipway images import - <"$archive") || [ -z "$names" ]; then
-      echo "${archive##*/} is not an uncompressed OCI or Docker archive with a named image" >&2
+    before=$(inside ctr --namespace slipway images list)
+    if ! inside ctr --namespace slipway images import --no-unpack - <"$archive" ||
+      [ "$(inside ctr --namespace slipway images list)" = "$before" ]; then
+      echo "${archive##*/} is not an uncompressed OCI or Docker archive with a named image that no other has" >&2
       exit 1
     fi
   done
@@ -71,6 +75,8 @@ make_grub i386-pc core.img biosdisk
 make_grub x86_64-efi BOOTX64.EFI efi_gop
 cp root/usr/lib/grub/i386-pc/boot.img root/slipway-build
 import_images
+# Its package leaves this to the first boot.
+inside python3 -m compileall -q /usr/share/netplan
 wait "$initramfs"
 choose_units
 forget
