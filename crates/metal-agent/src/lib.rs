@@ -3,7 +3,8 @@
 /// Writes a line to the console. Unlike `println!`, it survives a console that is gone.
 macro_rules! log {
     ($($line:tt)+) => {{
-        let _ = std::io::Write::write_all(&mut std::io::stdout(), format!("agent: {}\n", format!($($line)+)).as_bytes());
+        use std::io::Write;
+        let _ = writeln!(std::io::stdout(), "agent: {}", format_args!($($line)+));
     }};
 }
 

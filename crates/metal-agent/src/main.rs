@@ -1,4 +1,5 @@
 use std::collections::BTreeMap;
+use std::io::{self, Write};
 use std::process::ExitCode;
 use std::time::Instant;
 
@@ -32,7 +33,7 @@ fn main() -> ExitCode {
 }
 
 fn print(text: &str) -> Result<()> {
-    Ok(std::io::Write::write_all(&mut std::io::stdout(), format!("{text}\n").as_bytes())?)
+    Ok(writeln!(io::stdout(), "{text}")?)
 }
 
 fn obey(machine: &Machine) -> Result<()> {

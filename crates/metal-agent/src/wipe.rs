@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::thread;
 
-use slipway_metal_protocol::{Disk, Fault, WipeLevel};
+use slipway_metal_protocol::{Disk, WipeLevel};
 
 use crate::device::{Device, SIGNATURE_SPAN, ZEROING_STEP, is_zero, steps};
 use crate::failure::Result;
@@ -44,9 +44,9 @@ impl Machine {
     }
 }
 
-/// The first fault stands for all, so [`Fault::UnknownDisk`] means that every listed disk is wiped.
+/// The first fault stands for all, so `UnknownDisk` means that every listed disk is wiped.
 fn summarise(failures: &[Failure]) -> Result<()> {
-    let Some(fault): Option<Fault> = failures.first().map(|first| first.fault) else { return Ok(()) };
+    let Some(fault) = failures.first().map(|first| first.fault) else { return Ok(()) };
     Err(Failure { fault, message: failures.iter().map(|it| &*it.message).collect::<Vec<_>>().join("; ") })
 }
 
@@ -119,6 +119,8 @@ fn in_steps(device: &Device, step: u64, progress: &Progress, act: impl Fn(Range<
 
 #[cfg(test)]
 mod tests {
+    use slipway_metal_protocol::Fault;
+
     use super::*;
 
     #[test]

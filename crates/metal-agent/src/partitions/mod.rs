@@ -5,6 +5,8 @@ mod mbr;
 
 use std::ops::Range;
 
+use slipway_metal_protocol::Fault;
+
 use crate::device::Device;
 use crate::failure::Result;
 pub use gpt::Gpt;
@@ -24,7 +26,7 @@ pub fn any_on(device: &Device) -> Result<Vec<Range<u64>>> {
         for lba in [1, (device.bytes / sector).saturating_sub(1)] {
             match Gpt::read(read, lba, sector) {
                 Ok(gpt) => partitions.extend(gpt.partitions()),
-                Err(failure) if failure.fault == slipway_metal_protocol::Fault::BadImage => {}
+                Err(failure) if failure.fault == Fault::BadImage => {}
                 Err(failure) => return Err(failure),
             }
         }
@@ -35,7 +37,8 @@ pub fn any_on(device: &Device) -> Result<Vec<Range<u64>>> {
 /// A reader of `bytes` alone.
 pub fn in_memory(bytes: &[u8]) -> impl Fn(u64, u64) -> Result<Vec<u8>> {
     |offset, length| {
-        let mut part: Vec<_> = bytes.get(offset as usize..).unwrap_or_default().to_owned();
+        let rest = bytes.get(offset as usize..).unwrap_or_default();
+        let mut part = rest[..rest.len().min(length as usize)].to_vec();
         part.resize(length as usize, 0);
         Ok(part)
     }
@@ -56,6 +59,11 @@ mod tests {
     use super::*;
     use crate::fields::put;
 
+    /// The header's length, its other fields, or the first entries.
+    fn place() -> impl Strategy<Value = usize> {
+        prop_oneof![Just(524), (3..11usize).prop_map(|word| 512 + word * 8), 1024..1300usize]
+    }
+
     fn number() -> impl Strategy<Value = u64> {
         prop_oneof![0..40u64, Just(128), any::<u32>().prop_map(u64::from), any::<u64>(), Just(u64::MAX)]
     }
@@ -65,7 +73,7 @@ mod tests {
 
         #[test]
         fn any_gpt_with_right_checksums_is_refused_or_extended(
-            changes in vec((prop_oneof![Just(520 + 4), (3..11usize).prop_map(|it| 512 + it * 8), 1024..1300usize], number()), 0..4),
+            changes in vec((place(), number()), 0..4),
         ) {
             let mut disk = vec![0; 32 << 10];
             put(&mut disk, 512, b"EFI PART\0\0\x01\0\x5c");
