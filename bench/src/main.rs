@@ -4,6 +4,7 @@ mod clusters;
 mod ec2;
 mod forwarding;
 mod measure;
+mod metal;
 mod nutanix;
 mod planner;
 mod production;
@@ -20,6 +21,7 @@ fn main() -> ExitCode {
         ["nutanix"] => nutanix::run(),
         ["forwarding"] => forwarding::run(),
         ["forwarding", "gateway", address, server] => forwarding::serve_gateway(address, server),
+        ["metal", ref parts @ ..] => metal::run(parts),
         ["production", ref parts @ ..] => production::run(parts),
         ["rehearsal"] => rehearsal::run(),
         ["planner", ref rest @ ..] => planner::run(rest),
@@ -30,6 +32,7 @@ fn main() -> ExitCode {
 fn usage() -> ExitCode {
     eprintln!(
         "slipway-bench clusters | ec2 | forwarding | nutanix | rehearsal\n\
+         slipway-bench metal [write] [waiting] [memory]\n\
          slipway-bench production [start] [gaps] [reconciles] [zero] [memory]\n\
          slipway-bench planner [cost | speed | growth | consolidation]"
     );

@@ -25,6 +25,12 @@ loadBalancers:
   # addresses.
   enabled: false
 
+metal:
+  # Lets servers boot from the leader. The replicas then use their nodes' network, each on a node of its own.
+  enabled: false
+  # The source of a volume with what `slipway metal` builds, such as {hostPath: {path: /var/cache/slipway/metal}}.
+  volume: {}
+
 etcd:
   # Runs an etcd, and makes DataStore `default` for it.
   enabled: true

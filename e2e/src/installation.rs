@@ -112,6 +112,7 @@ impl Slipway {
         let mut command = Command::new(&self.binary);
         command.args(line.split(' ')).stdin(Stdio::null());
         command.env("SLIPWAY_STATE_DIR", self.state_dir()).env("HOME", self.scratch.path()).env_remove("KUBECONFIG");
+        command.env("SLIPWAY_METAL_DIR", self.path("metal"));
         // The test's own network has none.
         for proxy in ["http_proxy", "https_proxy", "all_proxy"] {
             command.env_remove(proxy).env_remove(proxy.to_uppercase());

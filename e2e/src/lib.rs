@@ -10,6 +10,7 @@ mod installation;
 pub mod internet;
 mod kubectl;
 pub mod lan;
+pub mod metal;
 pub mod prism;
 pub mod production;
 pub mod stand_in;
@@ -41,12 +42,18 @@ macro_rules! host_or_skip {
 
 /// Tries until `attempt` succeeds. On giving up, it panics with the last failure.
 #[track_caller]
-pub fn eventually<T, E: Debug>(what: &str, mut attempt: impl FnMut() -> Result<T, E>) -> T {
+pub fn eventually<T, E: Debug>(what: &str, attempt: impl FnMut() -> Result<T, E>) -> T {
+    within(PATIENCE, what, attempt)
+}
+
+/// The same, for what takes longer.
+#[track_caller]
+pub fn within<T, E: Debug>(patience: Duration, what: &str, mut attempt: impl FnMut() -> Result<T, E>) -> T {
     let began = Instant::now();
     loop {
         match attempt() {
             Ok(value) => return value,
-            Err(failure) if began.elapsed() > PATIENCE => {
+            Err(failure) if began.elapsed() > patience => {
                 panic!("gave up waiting until {what}; last seen: {failure:?}")
             }
             Err(_) => std::thread::sleep(Duration::from_millis(200)),

@@ -1,6 +1,7 @@
 //! The project's chores. Each does its own set-up, so that a fresh Linux machine needs only Rust.
 
 mod go;
+mod metal;
 mod packages;
 mod python;
 mod recap;
@@ -18,13 +19,16 @@ use crate::shell::{Outcome, as_root, cargo, run};
 
 const USAGE: &str = "\
 cargo xtask demo [ARGS]           build, fetch, and run `slipway up --demo ARGS`
+cargo xtask rack [--kvm]          build, and start two virtual servers for Slipway to install
+cargo xtask agent                 build the static agent, for `slipway metal boot-image`
 cargo xtask test [--full] [NAME]  run the tests, or those that match NAME; --full adds the slow ones
-cargo xtask bench [PART]          measure docs/figures.md: all, or one of clusters, ec2, forwarding, nutanix, planner,
-                                  production, rehearsal
+cargo xtask bench [PART]          measure docs/figures.md: all, or one of clusters, ec2, forwarding, metal, nutanix,
+                                  planner, production, rehearsal
 cargo xtask image                 build Slipway's container image, as an OCI archive
 cargo xtask lint                  check formatting and run the linters";
 
-const BENCHMARKS: [&str; 7] = ["clusters", "ec2", "forwarding", "nutanix", "planner", "production", "rehearsal"];
+const BENCHMARKS: [&str; 8] =
+    ["clusters", "ec2", "forwarding", "metal", "nutanix", "planner", "production", "rehearsal"];
 /// The slow tests that need the machine to themselves.
 const ALONE: [&str; 2] = [
     "cgroup_v2::the_demo_passes_on_cgroup_v2_and_comes_back_after_a_reboot_into_systemd",
@@ -35,6 +39,8 @@ fn main() -> ExitCode {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
     let outcome = match arguments.split_first().map(|(task, rest)| (task.as_str(), rest)) {
         Some(("demo", rest)) => demo(rest),
+        Some(("rack", rest)) => rack(rest),
+        Some(("agent", [])) => metal::agent().map(|agent| println!("{}", agent.display())),
         Some(("test", rest)) => test(rest),
         Some(("bench", [])) => BENCHMARKS.into_iter().try_for_each(bench),
         Some(("bench", [part])) if BENCHMARKS.contains(&part.as_str()) => bench(part),
@@ -60,6 +66,14 @@ fn demo(arguments: &[String]) -> Outcome {
     // `--offline` is for `up` alone, so the programs are fetched first, to wherever `up` will look for them.
     run(as_root(&slipway).arg("fetch").args(place_flags(arguments)))?;
     Err(as_root(&slipway).args(["up", "--demo"]).args(arguments).exec().into())
+}
+
+fn rack(arguments: &[String]) -> Outcome {
+    packages::ensure(FOR_NODES)?;
+    let slipway = build(&[])?.join("slipway");
+    run(as_root(&slipway).arg("fetch"))?;
+    metal::prepare(&slipway)?;
+    Err(as_root(&slipway.with_file_name("virtual-rack")).args(arguments).exec().into())
 }
 
 fn place_flags(arguments: &[String]) -> Vec<&String> {
@@ -89,6 +103,7 @@ fn test(arguments: &[String]) -> Outcome {
     Python::ensure(&target_dir()?)?;
     unpacked::cloud_init(&target_dir()?)?;
     flannel.join().map_err(|_| "the build of flannel has panicked")??;
+    metal::prepare(&slipway)?;
 
     let cargo_test = |options: &[&str], names: &[&str]| {
         let mut test = cargo("test");
@@ -153,6 +168,9 @@ fn bench(part: &str) -> Outcome {
     packages::ensure(&[FOR_NODES, &[IP]].concat())?;
     Python::ensure(&target_dir()?)?;
     run(as_root(&programs.join("slipway")).arg("fetch"))?;
+    if part == "metal" {
+        metal::prepare(&programs.join("slipway"))?;
+    }
     if part == "production" {
         run(as_root(&programs.join("slipway")).args(["fetch", "--kubernetes", "1.33"]))?;
         run(&mut Command::new(programs.join("fetch-test-tools")))?;
@@ -169,6 +187,8 @@ fn lint() -> Outcome {
         .args([".ci/run", "e2e/guest/init", "e2e/guest/first-boot.sh", "e2e/guest/second-boot.sh"])
         .args(["e2e/boot/boot.sh", "e2e/boot/kubeadm.sh", "crates/user-data/src/hosted/join.sh"])
         .current_dir(shell::workspace()))?;
+    let of_images = "shellcheck --shell=dash $(find crates/metal-images/src -name '*.sh')";
+    run(Command::new("sh").args(["-c", of_images]).current_dir(shell::workspace()))?;
     Python::ensure(&target_dir()?)?.lint()?;
     Go::find(go::KARPENTER, || Ok(build(&["--all-targets"])?.join("fetch-test-tools")))?.lint()
 }

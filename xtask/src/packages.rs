@@ -32,10 +32,30 @@ pub const FOR_TESTS: &[Need] = &[
     ("/usr/lib/python3/dist-packages/requests/__init__.py", "python3-requests"),
     ("/usr/lib/python3/dist-packages/yaml/__init__.py", "python3-yaml"),
 ];
-pub const FOR_FULL_TESTS: &[Need] = &[
+/// To build the images, to run virtual servers, and to check what the agent writes.
+pub const FOR_METAL: &[Need] = &[
+    IP,
+    ("dash", "dash"),
+    ("dnsmasq", "dnsmasq-base"),
     ("qemu-system-x86_64", "qemu-system-x86"),
-    ("mke2fs", "e2fsprogs"),
+    ("qemu-img", "qemu-utils"),
+    ("/usr/share/OVMF/OVMF_CODE_4M.fd", "ovmf"),
+    ("/usr/lib/ipxe/qemu/efi-virtio.rom", "ipxe-qemu"),
+    ("bzip2", "bzip2"),
+    ("cpio", "cpio"),
+    ("curl", "curl"),
     ("depmod", "kmod"),
+    ("ipmitool", "ipmitool"),
+    ("mcopy", "mtools"),
+    ("mke2fs", "e2fsprogs"),
+    ("mkfs.vfat", "dosfstools"),
+    ("mmdebstrap", "mmdebstrap"),
+    ("sfdisk", "fdisk"),
+    ("sgdisk", "gdisk"),
+    ("xz", "xz-utils"),
+    ("zstd", "zstd"),
+];
+pub const FOR_FULL_TESTS: &[Need] = &[
     ("systemd-run", "systemd"),
     ("dbus-daemon", "dbus-daemon"),
     ("/usr/lib/python3/dist-packages/dbus/__init__.py", "python3-dbus"),

@@ -1,4 +1,4 @@
-//! Python, which only the imitations of AWS and of Prism Central need.
+//! Python, which only the imitations of AWS, of Prism Central and of a Redfish BMC need.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -24,7 +24,7 @@ impl Python {
 
     pub fn lint(&self) -> Outcome {
         self.aws.install(LINTERS)?;
-        for sources in ["aws", "prism"] {
+        for sources in ["aws", "prism", "../rack"] {
             let linter = |name: &str| {
                 let mut command = self.aws.module(name);
                 command.current_dir(e2e().join(sources));
@@ -32,10 +32,17 @@ impl Python {
             };
             run(linter("ruff").args(["check", "--no-cache"]))?;
             run(linter("ruff").args(["format", "--no-cache", "--check"]))?;
-            run(linter("mypy").arg("--cache-dir").arg(self.aws.0.join("mypy-cache").join(sources)).arg("."))?;
+            run(linter("mypy")
+                .arg("--cache-dir")
+                .arg(self.aws.0.join("mypy-cache").join(sources.trim_start_matches("../")))
+                .arg("."))?;
         }
         Ok(())
     }
+}
+
+pub fn sushy(target_dir: &Path) -> Outcome {
+    Environment::ensure(target_dir.join("test-tools/python-sushy"))?.install("../rack/requirements.txt")
 }
 
 struct Environment(PathBuf);
@@ -58,7 +65,7 @@ impl Environment {
         let source = e2e().join(list);
         let (wanted, installed) = (fs::read(&source)?, self.0.join(source.file_name().unwrap_or_default()));
         if fs::read(&installed).ok().as_ref() != Some(&wanted) {
-            eprintln!("installing e2e/{list} with pip");
+            eprintln!("installing {} with pip", source.canonicalize()?.display());
             run(self.module("pip").args(["install", "--quiet", "--disable-pip-version-check", "-r"]).arg(source))?;
             fs::write(installed, wanted)?;
         }

@@ -48,6 +48,14 @@ pub fn cloud_init(target_dir: &Path) -> Outcome<PathBuf> {
     once(target_dir.join("test-tools/cloud-init"), |staging| unpack("cloud-init", staging))
 }
 
+/// Installing it would start a service that looks for this machine's own BMC.
+pub fn ipmi_sim(target_dir: &Path) -> Outcome<PathBuf> {
+    once(target_dir.join("test-tools/openipmi"), |staging| {
+        ["openipmi", "libopenipmi0"].iter().try_for_each(|package| unpack(package, staging))?;
+        run(crate::packages::apt().args(["install", "--yes", "--no-upgrade", "libpopt0"]))
+    })
+}
+
 /// Installing it would put this machine behind a firewall.
 pub fn firewalld(target_dir: &Path) -> Outcome<PathBuf> {
     let packages = ["firewalld", "python3-firewall"];

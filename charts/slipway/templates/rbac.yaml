@@ -17,6 +17,11 @@ rules:
       - clusters.slipway.dev
       - machines.slipway.dev
       - providers.slipway.dev
+      - baremetaldiscoveries.baremetal.com.rmb938
+      - baremetalendpoints.baremetal.com.rmb938
+      - baremetalhardwares.baremetal.com.rmb938
+      - baremetalinstances.baremetal.com.rmb938
+      - baremetalnetworks.baremetal.com.rmb938
       - datastores.kamaji.clastix.io
       - tenantcontrolplanes.kamaji.clastix.io
     verbs: [get, list, watch, create, patch]
@@ -42,6 +47,20 @@ rules:
     verbs: [get, list, watch, patch]
   - apiGroups: [kamaji.clastix.io]
     resources: [datastores/status, tenantcontrolplanes/status, tenantcontrolplanes/finalizers]
+    verbs: [update]
+
+  - apiGroups: [baremetal.com.rmb938]
+    resources: [baremetalhardwares, baremetalnetworks]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [baremetal.com.rmb938]
+    resources: [baremetaldiscoveries]
+    verbs: [get, list, watch, create, patch]
+  - apiGroups: [baremetal.com.rmb938]
+    resources: [baremetalendpoints, baremetalinstances]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [baremetal.com.rmb938]
+    resources:
+      [baremetaldiscoveries/status, baremetalendpoints/status, baremetalhardwares/status, baremetalinstances/status]
     verbs: [update]
 
   # A control plane's objects are in its own namespace, which may be any.

@@ -2,6 +2,8 @@
 {{- fail "install it with --namespace slipway-system --create-namespace" }}
 {{- end }}
 {{- $forwards := .Values.loadBalancers.enabled }}
+{{- $boots := .Values.metal.enabled }}
+{{- $onHost := or $forwards $boots }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -11,7 +13,7 @@ spec:
   replicas: {{ .Values.replicas }}
   selector:
     matchLabels: {{- include "slipway.labels" "slipway" | nindent 6 }}
-  {{- if $forwards }}
+  {{- if $onHost }}
   # There may be no node for a further replica.
   strategy:
     rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
@@ -25,11 +27,15 @@ spec:
       imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
       nodeSelector: {{ toJson .Values.nodeSelector }}
       tolerations: {{ toJson .Values.tolerations }}
-      affinity: {{- include "slipway.apart" (dict "name" "slipway" "always" $forwards) | nindent 8 }}
-      {{- if $forwards }}
+      affinity: {{- include "slipway.apart" (dict "name" "slipway" "always" $onHost) | nindent 8 }}
+      {{- if $onHost }}
       hostNetwork: true
       dnsPolicy: ClusterFirstWithHostNet
-      volumes: [{name: addresses, emptyDir: {}}]
+      volumes:
+        - {name: addresses, emptyDir: {}}
+        {{- if $boots }}
+        - {{ merge (dict "name" "metal") (required "metal.volume must have the images" (.Values.metal.volume | default nil)) | toJson }}
+        {{- end }}
       {{- end }}
       containers:
         - name: slipway
@@ -46,7 +52,13 @@ spec:
             {{- end }}
             {{- if $forwards }}
             - --load-balancers=/run/slipway
-          volumeMounts: [{name: addresses, mountPath: /run/slipway}]
+            {{- end }}
+          {{- if $onHost }}
+          volumeMounts:
+            - {name: addresses, mountPath: /run/slipway}
+            {{- if $boots }}
+            - {name: metal, mountPath: /var/cache/slipway/metal, readOnly: true}
+            {{- end }}
           {{- end }}
           env: {{ toJson .Values.env }}
           resources: {{ toJson .Values.resources }}
@@ -62,10 +74,10 @@ spec:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
             seccompProfile: {type: RuntimeDefault}
-            {{- if $forwards }}
+            {{- if $onHost }}
             # Kubernetes gives capabilities only to root.
             runAsUser: 0
-            capabilities: {drop: [ALL], add: [NET_ADMIN, NET_BIND_SERVICE, NET_RAW]}
+            capabilities: {drop: [ALL], add: [{{ if $forwards }}NET_ADMIN, {{ end }}NET_BIND_SERVICE, NET_RAW]}
             {{- else }}
             runAsNonRoot: true
             runAsUser: 65534

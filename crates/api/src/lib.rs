@@ -11,6 +11,7 @@ pub mod ec2;
 pub mod kamaji;
 pub mod karpenter;
 pub mod machine;
+pub mod metal;
 pub mod names;
 pub mod nutanix;
 pub mod provider;
@@ -41,14 +42,15 @@ pub fn management_crds(network: &cluster::Network, hosted: kamaji::Hosted) -> Ve
         schema::set_default(&mut cluster, &["spec", "network", "pods"], json!(network.pods));
     }
     schema::set_default(&mut cluster, &["spec", "network", "services"], json!(network.services));
-    vec![
+    let own = vec![
         AddressPool::crd(),
         cluster,
         DataStore::crd(),
         Machine::crd(),
         Provider::crd(),
         kamaji::control_plane_crd(hosted),
-    ]
+    ];
+    [own, metal::crds()].concat()
 }
 
 /// The kinds that live in every cluster, beside the node classes of its providers.

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::aws::Ec2Settings;
 use crate::condition::Condition;
 use crate::karpenter::NodePoolSpec;
+use crate::metal::MetalSettings;
 use crate::nutanix::NutanixSettings;
 use crate::quantity::{self, Resources};
 
@@ -44,6 +45,9 @@ pub struct ProviderSpec {
     /// For Provider ec2, which makes no call to AWS without it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ec2: Option<Ec2Settings>,
+    /// For Provider metal. Without it, nothing answers a network boot.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub metal: Option<MetalSettings>,
     /// For Provider nutanix, which makes no call to Prism Central without it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub nutanix: Option<NutanixSettings>,
@@ -52,7 +56,7 @@ pub struct ProviderSpec {
 impl ProviderSpec {
     /// A field that is named after another provider.
     pub fn foreign_field(&self, provider: &str) -> Option<&'static str> {
-        let given = [("ec2", self.ec2.is_some()), ("nutanix", self.nutanix.is_some())];
+        let given = [("ec2", self.ec2.is_some()), ("metal", self.metal.is_some()), ("nutanix", self.nutanix.is_some())];
         given.into_iter().find(|(field, is_given)| *is_given && *field != provider).map(|(field, _)| field)
     }
 }

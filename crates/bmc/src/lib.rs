@@ -10,8 +10,6 @@ mod identity;
 mod ipmi;
 mod redfish;
 mod settings;
-#[path = "../../nutanix/src/tls.rs"]
-mod tls;
 
 use std::time::Duration;
 

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::{Error, Result, place, tls};
+use crate::{Error, Result, place};
 
 #[derive(Clone, PartialEq, Eq)]
 pub struct Settings {
@@ -38,10 +38,10 @@ pub enum Trust {
 impl Trust {
     pub(crate) fn config(&self) -> Result<rustls::ClientConfig> {
         let (what, trust) = match self {
-            Self::System => ("the host's authorities", Ok(tls::Trust::host())),
-            Self::Authorities(pem) => ("the bundle of authorities", tls::Trust::bundle(pem.as_bytes())),
-            Self::Sha256(digest) => ("the certificate's SHA-256", tls::Trust::pin(digest)),
-            Self::Any => ("TLS", Ok(tls::Trust::Anyone)),
+            Self::System => ("the host's authorities", Ok(slipway_trust::Trust::host())),
+            Self::Authorities(pem) => ("the bundle of authorities", slipway_trust::Trust::bundle(pem.as_bytes())),
+            Self::Sha256(digest) => ("the certificate's SHA-256", slipway_trust::Trust::pin(digest)),
+            Self::Any => ("TLS", Ok(slipway_trust::Trust::Anyone)),
         };
         trust.and_then(|trust| trust.config()).map_err(|why| Error::BadSettings(format!("cannot use {what}: {why}")))
     }

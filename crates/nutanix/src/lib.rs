@@ -11,7 +11,6 @@ mod error;
 mod inventory;
 mod pace;
 mod send;
-mod tls;
 mod topology;
 mod versions;
 
@@ -29,7 +28,7 @@ pub use credentials::Credentials;
 pub use entities::{Category, Cluster, Host, Image, Subnet, Vm};
 pub use error::{Cause, Error};
 pub use inventory::{Inventory, Sighting};
-pub use tls::Trust;
+pub use slipway_trust::Trust;
 pub use topology::{Layout, Topology, label_value};
 
 use crate::credentials::Login;

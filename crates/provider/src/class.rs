@@ -35,6 +35,8 @@ pub struct ReadClass {
     /// Of what in it shapes a node. When that changes, its machines have drifted.
     pub hash: String,
     pub offerings: Arc<[Offering]>,
+    /// How many more of each offering can be had now. Empty: any number.
+    pub counts: Vec<usize>,
     /// For a class that selects things which can change by themselves.
     pub drift: Option<Arc<dyn Drift>>,
 }

@@ -7,6 +7,7 @@ mod balancer;
 mod catalogs;
 mod class;
 mod instances;
+mod join;
 mod rival;
 mod scope;
 mod sold_out;
@@ -14,10 +15,10 @@ mod volumes;
 
 use std::net::{IpAddr, Ipv4Addr};
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use async_trait::async_trait;
-use futures::future::BoxFuture;
 use ipnet::Ipv4Net;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use slipway_api::Machine;
@@ -34,10 +35,13 @@ pub use balancer::{
 pub use catalogs::CatalogSource;
 pub use class::{ClassSource, Drift, ReadClass, fingerprint};
 pub use instances::{Instances, NodeFacts, Presence};
+pub use join::Join;
 pub use scope::{Management, Scope};
 pub use slipway_planner::{Labels, NodeLabels};
 pub use sold_out::{OfferingKey, SoldOut};
 pub use volumes::Volumes;
+
+pub const USUAL_TIME_TO_REGISTER: Duration = Duration::from_mins(15);
 
 #[async_trait]
 pub trait Provider: Send + Sync {
@@ -83,6 +87,11 @@ pub trait Provider: Send + Sync {
         false
     }
 
+    /// How long one of its machines may take from its claim to its Node.
+    fn time_to_register(&self) -> Duration {
+        USUAL_TIME_TO_REGISTER
+    }
+
     /// What its Provider object starts with.
     fn default_spec(&self) -> ProviderSpec;
 
@@ -117,6 +126,7 @@ pub trait Provider: Send + Sync {
             offerings: self.offerings(source.spec).map_err(invalid)?,
             hash: fingerprint(self.drift_basis(source.spec.cloned().unwrap_or_default())),
             spec: source.spec.cloned().map(Arc::new),
+            counts: Vec::new(),
             drift: None,
         })
     }
@@ -198,22 +208,6 @@ impl Offering {
         [label::INSTANCE_TYPE, label::ZONE, label::CAPACITY_TYPE].map(|key| self.label(key))
             == [&spec.instance_type, &spec.zone, &spec.capacity_type]
     }
-}
-
-/// What a kubelet needs to become a node of one cluster.
-pub struct Join {
-    pub version: String,
-    pub server: String,
-    pub authority_pem: String,
-    /// Issues a client certificate for this node alone, followed by its key, as PEM.
-    pub issue_identity: Box<dyn Fn() -> Result<String> + Send + Sync>,
-    /// A token that is good for at least half an hour, for machines that are launched in batches or far away.
-    pub bootstrap_token: Box<dyn Fn() -> BoxFuture<'static, Result<String>> + Send + Sync>,
-    pub dns_address: Ipv4Addr,
-    pub cluster_domain: String,
-    pub pod_range: Ipv4Net,
-    /// Whether the node gets Slipway's CNI configuration.
-    pub pod_network: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]

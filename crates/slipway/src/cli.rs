@@ -8,8 +8,8 @@ use slipway_operator::Key;
 use slipway_programs::Release;
 
 use crate::commands::{
-    catalog, cloud_controller, convert, create, delete, describe, down, fetch, image, kubeconfig, kubectl, list, plan,
-    run, up, upgrade,
+    catalog, cloud_controller, convert, create, delete, describe, down, fetch, image, kubeconfig, kubectl, list, metal,
+    plan, run, up, upgrade,
 };
 use crate::places;
 
@@ -58,6 +58,9 @@ pub enum Command {
     /// Work with container images
     #[command(subcommand)]
     Image(image::Command),
+    /// Build what servers boot
+    #[command(subcommand)]
+    Metal(metal::Command),
 }
 
 #[derive(Args)]

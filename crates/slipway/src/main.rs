@@ -26,6 +26,7 @@ use anyhow::Result;
 use clap::Parser;
 use slipway_provider::Provider;
 use slipway_provider_ec2::Ec2;
+use slipway_provider_metal::Metal;
 use slipway_provider_nutanix::Nutanix;
 use slipway_provider_simulated::Simulated;
 use tracing_subscriber::EnvFilter;
@@ -85,8 +86,13 @@ fn workers() -> usize {
 }
 
 /// Those that need nothing of the machine that Slipway runs on.
-fn remote_providers() -> Vec<Arc<dyn Provider>> {
-    vec![Arc::new(Ec2::default()), Arc::new(Nutanix::default()), Arc::new(Simulated::default())]
+fn remote_providers(management: &kube::Client) -> Vec<Arc<dyn Provider>> {
+    vec![
+        Arc::new(Ec2::default()),
+        Arc::new(Metal::new(management)),
+        Arc::new(Nutanix::default()),
+        Arc::new(Simulated::default()),
+    ]
 }
 
 /// For an election.
@@ -95,7 +101,7 @@ fn own_identity() -> String {
 }
 
 async fn dispatch(cli: Cli) -> Result<()> {
-    if matches!(cli.command, Command::Fetch(_) | Command::Up(_)) {
+    if matches!(cli.command, Command::Fetch(_) | Command::Up(_) | Command::Metal(_)) {
         // Other users run what these fetch. Whatever is secret is given a mode of its own.
         rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o022));
     }
@@ -104,7 +110,7 @@ async fn dispatch(cli: Cli) -> Result<()> {
         Command::CloudController(args) => {
             return commands::cloud_controller::run(cli.places.kubeconfig.as_deref(), args).await;
         }
-        Command::Run(args) => return commands::run::run(cli.places.kubeconfig.as_deref(), args).await,
+        Command::Run(args) => return commands::run::run(&cli.places, args).await,
         other => other,
     };
     let places = &places::Places::new(cli.places, matches!(command, Command::Up(_)))?;
@@ -123,6 +129,7 @@ async fn dispatch(cli: Cli) -> Result<()> {
         Command::Convert(args) => commands::convert::run(&args),
         Command::Catalog(args) => commands::catalog::run(places, args).await,
         Command::Image(args) => commands::image::run(places, args).await,
+        Command::Metal(args) => commands::metal::run(places, args).await,
         Command::CloudController(_) | Command::Run(_) => unreachable!("it has run above"),
     };
     // A full disk shows as almost anything: a dead etcd, a node that does not start, a timeout.

@@ -11,7 +11,9 @@ use crate::BadInput;
 use crate::installation::RECORD;
 
 pub const ROOT_STATE_DIR: &str = "/var/lib/slipway";
-const ROOT_CACHE_DIR: &str = "/var/cache/slipway";
+pub const ROOT_CACHE_DIR: &str = "/var/cache/slipway";
+/// In the cache directory.
+pub const METAL_DIR: &str = "metal";
 /// In the state directory: held by `up` and `down`.
 pub const LOCK: &str = "slipway.lock";
 pub const KUBECONFIG: &str = "kubeconfig";
@@ -31,6 +33,9 @@ pub struct Options {
     /// Your own programs, which are used instead of pinned ones of the same name
     #[arg(long, global = true, env = "SLIPWAY_PROGRAMS_DIR", value_name = "DIR")]
     programs_dir: Option<PathBuf>,
+    /// Where the boot image and the disk images for servers are kept [default: metal in the cache directory]
+    #[arg(long, global = true, env = "SLIPWAY_METAL_DIR", value_name = "DIR")]
+    pub metal_dir: Option<PathBuf>,
     /// A mirror of the conda-forge channel to download from
     #[arg(long, global = true, env = "SLIPWAY_MIRROR", value_name = "URL", hide_env_values = true)]
     mirror: Option<String>,
@@ -43,6 +48,7 @@ pub struct Options {
 pub struct Places {
     pub state_dir: PathBuf,
     pub programs: Programs,
+    pub metal_dir: PathBuf,
     pub kubeconfig: Option<PathBuf>,
     /// The flags that bring another command to the same places.
     pub flags: Vec<(&'static str, PathBuf)>,
@@ -59,18 +65,20 @@ impl Places {
         let state_dir = given("--state-dir", options.state_dir)?;
         let cache_dir = given("--cache-dir", options.cache_dir)?;
         let supplied = given("--programs-dir", options.programs_dir)?;
+        let metal_dir = given("--metal-dir", options.metal_dir)?;
         if let Some(dir) = &supplied {
             ensure!(dir.is_dir(), BadInput(format!("--programs-dir {} is not a directory", dir.display())));
         }
         let state_dir = state_dir.map_or_else(|| usual_state_dir(is_starting), Ok)?;
         let cache_dir = cache_dir.map_or_else(|| usual(ROOT_CACHE_DIR, "XDG_CACHE_HOME", ".cache"), Ok)?;
+        let metal_dir = metal_dir.unwrap_or_else(|| cache_dir.join(METAL_DIR));
         let programs = Programs {
             cache_dir: resolved(cache_dir),
             supplied: supplied.map(resolved),
             mirror: options.mirror,
             offline: false,
         };
-        Ok(Self { state_dir: resolved(state_dir), programs, kubeconfig: options.kubeconfig, flags })
+        Ok(Self { state_dir: resolved(state_dir), programs, metal_dir, kubeconfig: options.kubeconfig, flags })
     }
 
     pub fn lock_file(&self) -> PathBuf {

@@ -43,6 +43,13 @@ pub struct Taint {
 }
 
 impl Node {
+    /// One that keeps so much from its pods, for the kubelet and containerd.
+    pub fn reserving(max_pods: i64, millicores: i64, bytes: i64) -> Self {
+        let reserved = serde_json::json!({"cpu": format!("{millicores}m"), "memory": bytes.to_string()});
+        let kubelet = [("maxPods".to_owned(), max_pods.into()), ("kubeReserved".to_owned(), reserved)];
+        Self { kubelet: kubelet.into_iter().collect(), ..Self::default() }
+    }
+
     /// Checked, in a fixed order, and with only what a kubelet takes.
     pub(crate) fn for_kubelet(&self) -> Result<Self> {
         let mut labels = self.labels.clone();

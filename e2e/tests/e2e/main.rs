@@ -21,6 +21,7 @@ mod isolation;
 mod joining;
 mod leftovers;
 mod manifests;
+mod metal;
 mod node_pools;
 mod nutanix;
 mod overlay;

@@ -30,7 +30,7 @@ const SOLD_OUT_FOR_DOUBT: usize = 4;
 const LAST_RESORT: i32 = 1000;
 
 pub struct Catalog {
-    /// In the inventory's order. Pool `n` has limit `n` of a problem, and the inventory's limits come after those.
+    /// In the inventory's order. Pool `n` has limit `n` of a problem, then come the inventory's limits and counts.
     pub pools: Vec<Pool>,
     /// Of the pools that follow demand.
     pub shapes: Arc<[Shape]>,
@@ -186,7 +186,9 @@ impl Catalog {
         };
         let doubtful = doubtful_markets(class);
         let (in_service, mut shapes, mut sized) = (Arc::new(in_service("(a new node)")), Vec::new(), None);
-        for (offering, labels) in choices.into_iter().map(|(offering, labels)| (&class.offerings[offering], labels)) {
+        let (shared_limits, first_count) = (shape.limits.clone(), inventory.first_count_limit(reference));
+        for (place, labels) in choices {
+            let offering = &class.offerings[place];
             let key = || {
                 [label::INSTANCE_TYPE, label::ZONE, label::CAPACITY_TYPE]
                     .map(|key| offering.label(key).to_owned())
@@ -201,6 +203,9 @@ impl Catalog {
             if std::mem::replace(&mut sized, size) != size {
                 (shape.allocatable, shape.charge) =
                     (Arc::new(self.allocatable(class, offering)), Arc::new(charge(&offering.capacity.0)));
+            }
+            if let Some(first) = first_count {
+                shape.limits = shared_limits.iter().copied().chain([first + place]).collect();
             }
             let is_doubtful = doubtful.contains(&(offering.label(label::ZONE), offering.label(label::CAPACITY_TYPE)));
             let (price, weight) = (offering.price_per_hour, shape.weight - if is_doubtful { LAST_RESORT } else { 0 });

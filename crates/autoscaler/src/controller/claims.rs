@@ -12,6 +12,7 @@ use slipway_api::names::{SYSTEM_NAMESPACE, annotation, label};
 use slipway_api::{Machine, NodeClaim};
 use slipway_operator::{Key, Next, awake};
 use slipway_planner::Labels;
+use slipway_provider::{Provider, USUAL_TIME_TO_REGISTER};
 
 use super::provision::Outlook;
 use super::{Activity, Disruption, World, doors, launch, nodes, soonest, termination, together, until};
@@ -19,8 +20,8 @@ use crate::catalog::stamps;
 use crate::snapshot::Snapshot;
 
 const INTERRUPTED: &str = "Interrupted";
-const REGISTRATION_LIMIT: Duration = Duration::from_secs(15 * 60);
-const START_LIMIT: Duration = Duration::from_secs(30 * 60);
+/// Beyond the time to register.
+const TIME_TO_START: Duration = Duration::from_mins(15);
 /// However short `expireAfter` is, a node serves this long, or its pods would never run.
 const SHORTEST_SERVICE: Duration = Duration::from_secs(10);
 
@@ -131,17 +132,22 @@ impl Steps<'_> {
     fn deadline(&self, node: usize, claim: &NodeClaim) -> Result<Next, Finding> {
         let (member, now) = (&self.snapshot.members[node], self.snapshot.now);
         let (created, mut next) = (claim.creation_timestamp().map_or(now, |created| created.0), Next::OnChange);
+        let provider = self.world.scope.management.provider_of(&claim.spec.node.node_class_ref);
+        let to_register = provider.map_or(USUAL_TIME_TO_REGISTER, Provider::time_to_register);
+        let to_start = to_register + TIME_TO_START;
+        let late =
+            |verb: &str, limit: Duration| format!("its node did not {verb} within {} minutes", limit.as_secs() / 60);
         if member.node.is_none() {
-            next = Next::After(REGISTRATION_LIMIT.checked_sub(awake::since(created)).ok_or_else(|| {
+            next = Next::After(to_register.checked_sub(awake::since(created)).ok_or_else(|| {
                 self.world.failed_to_register.lock().extend(member.pool);
-                Finding::no("FailedRegistration", "its node did not register within 15 minutes")
+                Finding::no("FailedRegistration", late("register", to_register))
             })?);
         } else if member.is_booting() && member.movable.is_empty() && member.volume.is_none() {
-            let missed = || Finding::no("FailedInitialization", "its node did not start within 30 minutes");
-            next = Next::After(START_LIMIT.checked_sub(awake::since(created)).ok_or_else(missed)?);
+            let missed = || Finding::no("FailedInitialization", late("start", to_start));
+            next = Next::After(to_start.checked_sub(awake::since(created)).ok_or_else(missed)?);
         }
         let expiry = claim.spec.node.expire_after.length().and_then(|life| created.checked_add(life).ok());
-        let earliest = member.started_at().unwrap_or(created + START_LIMIT).checked_add(SHORTEST_SERVICE).ok();
+        let earliest = member.started_at().unwrap_or(created + to_start).checked_add(SHORTEST_SERVICE).ok();
         match (expiry.zip(earliest).map(|(expiry, earliest)| expiry.max(earliest)), &member.volume) {
             (Some(end), _) if end > now => next = next.min(until(end, now)),
             (Some(_), Some(volume)) => {

@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use kube::ResourceExt;
 use serde_json::Value;
-use slipway_api::Cluster;
 use slipway_api::condition::Finding;
 use slipway_api::karpenter::NodeClassRef;
 use slipway_api::machine::Joined;
+use slipway_api::{Cluster, NodeClaim};
 use slipway_operator::Key;
 use slipway_provider::{ClassSource, Provider};
 
@@ -51,6 +51,14 @@ pub fn stock(world: &World, cluster: &Cluster, inventory: &mut Inventory) {
             }
         }
     }
+    let is_unlaunched = |claim: &&Arc<NodeClaim>| {
+        claim.metadata.deletion_timestamp.is_none()
+            && inventory.class(&claim.spec.node.node_class_ref).is_ok_and(|class| !class.counts.is_empty())
+            && world.scope.machine(&machine_name(id, claim)).is_none()
+    };
+    for claim in Vec::from_iter(inventory.claims.iter().filter(is_unlaunched).cloned()) {
+        inventory.count_off(&claim);
+    }
     note_drift(world, cluster, inventory);
 }
 
@@ -63,6 +71,7 @@ fn read(world: &World, provider: &dyn Provider, source: &ClassSource) -> Result<
     Ok(Class {
         spec: read.spec,
         hash: Some(read.hash),
+        counts: read.counts,
         drift: read.drift,
         sold_out: world.scope.sold_out(provider.name()),
         ..Class::new(provider.name(), read.offerings)
@@ -71,7 +80,7 @@ fn read(world: &World, provider: &dyn Provider, source: &ClassSource) -> Result<
 
 fn note_drift(world: &World, cluster: &Cluster, inventory: &mut Inventory) {
     let now = cluster.joined();
-    let drift_of = |claim: &Arc<slipway_api::NodeClaim>| {
+    let drift_of = |claim: &Arc<NodeClaim>| {
         let reference: &NodeClassRef = &claim.spec.node.node_class_ref;
         let machine = world.scope.machine(&machine_name(&world.scope.id, claim))?;
         let by_class = || inventory.class(reference).ok()?.drift.as_ref()?.of(&machine);

@@ -1,5 +1,6 @@
 //! Everything that bears on a plan, whether it comes from watches, from lists or from files.
 
+pub(crate) mod counts;
 pub(crate) mod demand;
 mod labels;
 pub(crate) mod older;
@@ -56,6 +57,8 @@ pub struct Inventory {
 pub struct Class {
     pub provider: String,
     pub offerings: Arc<[Offering]>,
+    /// How many more of each offering can be had. Empty: any number.
+    pub counts: Vec<usize>,
     pub(crate) spec: Option<Arc<Value>>,
     pub(crate) drift: Option<Arc<dyn Drift>>,
     pub(crate) generation: Option<i64>,

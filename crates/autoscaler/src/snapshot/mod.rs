@@ -249,5 +249,6 @@ fn limits(inventory: &Inventory, problem: &Problem) -> Vec<planner::Resources> {
         }
     }
     all.extend(inventory.limits.iter().map(|limit| left(&limit.most, &limit.used)));
+    all.extend(inventory.counted().map(|one| [(quantity::NODES.to_owned(), one.left as i64)].into()));
     all
 }

@@ -4,6 +4,7 @@ use slipway_api::quantity::{self, Resources};
 use slipway_planner::{Reason, Requirement};
 
 use super::Snapshot;
+use crate::inventory::counts::Counted;
 use crate::inventory::pod::PodRecord;
 
 impl Snapshot {
@@ -53,15 +54,7 @@ impl Snapshot {
                 "too few shapes can hold it to meet their NodePool's minValues; lower that, or allow more shapes"
                     .to_owned()
             }
-            Reason::Limit { limit, resource } => {
-                return match limit.checked_sub(self.catalog.pools.len()).map(|outer| &self.inventory.limits[outer]) {
-                    Some(outer) => limit_message(&outer.owner, &outer.most, resource),
-                    None => {
-                        let owner = format!("NodePool {}", self.catalog.pools[*limit].name);
-                        limit_message(&owner, &self.inventory.pools[*limit].spec.limits, resource)
-                    }
-                };
-            }
+            Reason::Limit { limit, resource } => return self.explain_limit(*limit, resource),
             Reason::NoRoomForAddons => {
                 "the limits allow no node with room for both it and the add-ons; raise spec.limits, or request less"
                     .to_owned()
@@ -81,6 +74,21 @@ impl Snapshot {
         match self.catalog.sold_out {
             0 => cause,
             count => format!("{cause} ({count} shapes are sold out at present)"),
+        }
+    }
+
+    fn explain_limit(&self, limit: usize, resource: &str) -> String {
+        let inventory = &self.inventory;
+        let Some(outer) = limit.checked_sub(self.catalog.pools.len()) else {
+            let owner = format!("NodePool {}", self.catalog.pools[limit].name);
+            return limit_message(&owner, &inventory.pools[limit].spec.limits, resource);
+        };
+        match outer.checked_sub(inventory.limits.len()).and_then(|place| inventory.counted().nth(place)) {
+            Some(Counted { class, .. }) => format!(
+                "{} {} has no free server that fits it; add hardware, or a NodePool of another provider",
+                class.kind, class.name
+            ),
+            None => limit_message(&inventory.limits[outer].owner, &inventory.limits[outer].most, resource),
         }
     }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::Value;
 use slipway_api::Machine;
 use slipway_api::condition::Finding;
 use slipway_api::names::label;
@@ -67,10 +67,7 @@ impl Blueprint {
 
     /// The class's part of what a kubelet is told.
     pub fn node(&self) -> Node {
-        let mut node = Node::default();
-        let reserved = json!({"cpu": format!("{RESERVED_MILLICORES}m"), "memory": RESERVED_BYTES.to_string()});
-        node.kubelet.extend([("maxPods".to_owned(), self.max_pods().into()), ("kubeReserved".to_owned(), reserved)]);
-        node
+        Node::reserving(self.max_pods(), RESERVED_MILLICORES, RESERVED_BYTES)
     }
 
     pub fn offerings(&self) -> Result<Arc<[Offering]>> {

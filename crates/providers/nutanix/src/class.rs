@@ -85,6 +85,7 @@ impl Survey {
         Ok(ReadClass {
             hash: fingerprint(json!([categories, disk_size, uefi, max_pods, user_data])),
             offerings: blueprint.offerings()?,
+            counts: Vec::new(),
             spec: Some(json!(blueprint).into()),
             drift: Some(Arc::new(blueprint)),
         })

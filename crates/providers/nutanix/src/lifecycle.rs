@@ -6,11 +6,9 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail};
 use kube::ResourceExt;
 use slipway_api::Machine;
-use slipway_api::names::taint;
 use slipway_api::quantity::{CPU, MEMORY};
 use slipway_nutanix::{NewVm, RequestId, Sighting, Vm};
 use slipway_provider::{Join, SoldOut};
-use slipway_user_data::{Hosted, Taint};
 
 use crate::blueprint::Blueprint;
 use crate::connection::Link;
@@ -30,24 +28,6 @@ impl Order {
     pub async fn of(link: &Link, machine: &Machine, join: &Join) -> Result<Self> {
         let (blueprint, name, spec) = (Blueprint::of(machine)?, machine.name_any(), &machine.spec);
         let (zone, capacity) = (blueprint.zone_of(machine)?, machine.capacity().context("it has not been admitted")?);
-        let cluster = Hosted {
-            server: join.server.clone(),
-            authority_pem: join.authority_pem.clone(),
-            token: (join.bootstrap_token)().await?,
-            dns_address: join.dns_address,
-            cluster_domain: join.cluster_domain.clone(),
-            pod_range: join.pod_range,
-            pod_network: join.pod_network,
-        };
-        let mut node = blueprint.node();
-        let own = spec.taints.iter().map(|one| (&*one.key, one.value.as_deref().unwrap_or_default(), &*one.effect));
-        let taints = own.chain([(taint::UNREGISTERED, "", "NoSchedule")]);
-        node.taints.extend(taints.map(|(key, value, effect)| Taint {
-            key: key.into(),
-            value: value.into(),
-            effect: effect.into(),
-        }));
-        node.labels.clone_from(&spec.labels);
         let vm = NewVm {
             description: mark::of_machine(&link.installation, &spec.cluster_id, &name),
             cluster: zone.cluster.clone(),
@@ -58,12 +38,7 @@ impl Order {
             subnets: zone.subnets.clone(),
             categories: blueprint.categories.clone(),
             is_uefi: blueprint.class.uefi,
-            cloud_config: slipway_user_data::for_hosted_machine(
-                &cluster,
-                &name,
-                &node,
-                blueprint.class.user_data.as_deref(),
-            )?,
+            cloud_config: join.cloud_config(machine, blueprint.node(), blueprint.class.user_data.as_deref()).await?,
             name,
         };
         Ok(Self { vm, cluster_id: spec.cluster_id.clone(), machine_uid: machine.uid().unwrap_or_default() })

@@ -12,6 +12,7 @@ pub mod image;
 pub mod kubeconfig;
 pub mod kubectl;
 pub mod list;
+pub mod metal;
 pub mod plan;
 pub mod run;
 pub mod up;

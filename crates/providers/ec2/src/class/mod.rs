@@ -100,6 +100,7 @@ pub fn read(ec2: &Ec2, source: &ClassSource) -> Result<ReadClass, Finding> {
     let offerings =
         ec2.account.link().and_then(|link| ec2.listings.of(&catalog, &link.settings.region, Some(&blueprint)));
     let read = ReadClass {
+        counts: Vec::new(),
         offerings: offerings.map_err(|error| invalid(describe(&error)))?,
         spec: Some(json!(blueprint).into()),
         hash: blueprint.class.hash(),

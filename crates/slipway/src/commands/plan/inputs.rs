@@ -15,6 +15,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use slipway_api::ec2::{ClassKind, NodeClass};
 use slipway_api::karpenter::NodeClassRef;
+use slipway_api::metal::MetalNodeClass;
 use slipway_api::names::label;
 use slipway_api::{LocalNodeClass, NodeClaim, NodePool, Provisioner};
 use slipway_autoscaler::Inventory;
@@ -129,6 +130,9 @@ impl Inputs {
                 if kind == kinds::EC2_TEMPLATE {
                     let class = NodeClass::read(ClassKind::AwsNodeTemplate, &spec);
                     spec = json!(class.map_err(|fault| manifest.fault(fault))?.spec);
+                }
+                if kind == "MetalNodeClass" && !spec.is_null() {
+                    new.read::<MetalNodeClass>(|_| Ok(()))?;
                 }
                 if kind == "LocalNodeClass" && !spec.is_null() {
                     new.read::<LocalNodeClass>(|_| Ok(()))?;

@@ -9,6 +9,7 @@ use k8s_openapi::api::scheduling::v1::PriorityClass;
 use k8s_openapi::api::storage::v1::{CSINode, StorageClass};
 use kube::api::{ApiResource, GroupVersionKind};
 use slipway_api::ec2::{self, ClassKind, EC2NodeClass};
+use slipway_api::metal::MetalNodeClass;
 use slipway_api::nutanix::NutanixNodeClass;
 use slipway_api::simulated::SimulatedNodeClass;
 use slipway_api::{LocalNodeClass, NodeClaim, NodePool, Provisioner};
@@ -32,6 +33,7 @@ pub fn all() -> Vec<ApiResource> {
         ApiResource::erase::<NodePool>(&()),
         ApiResource::erase::<Provisioner>(&()),
         ApiResource::erase::<LocalNodeClass>(&()),
+        ApiResource::erase::<MetalNodeClass>(&()),
         ApiResource::erase::<NutanixNodeClass>(&()),
         ApiResource::erase::<SimulatedNodeClass>(&()),
         ApiResource::erase::<EC2NodeClass>(&()),

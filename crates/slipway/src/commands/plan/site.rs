@@ -12,15 +12,17 @@ use serde::Deserialize;
 use serde_json::Value;
 use slipway_api::karpenter::NodeClassRef;
 use slipway_api::machine::usage;
+use slipway_api::metal::{self, MetalNodeClass};
 use slipway_api::names::SYSTEM_NAMESPACE;
 use slipway_api::nutanix::NutanixNodeClass;
 use slipway_api::simulated::SimulatedNodeClass;
 use slipway_api::{Cluster, LocalNodeClass, Machine, Provider};
-use slipway_autoscaler::{Inventory, Limit};
+use slipway_autoscaler::{Class, Inventory, Limit};
 use slipway_host::Capacity;
 use slipway_operator::{Key, describe};
-use slipway_provider::{CatalogSource, Offering, Provider as _};
+use slipway_provider::{CatalogSource, Provider as _};
 use slipway_provider_local as local;
+use slipway_provider_metal::Rack;
 use slipway_provider_nutanix::{self as nutanix, Survey};
 use slipway_provider_simulated::{self as simulated, Simulated};
 
@@ -39,6 +41,7 @@ pub struct Site {
     simulated: Simulated,
     /// Or why there is none.
     prism: Result<Survey, String>,
+    rack: Option<Rack>,
 }
 
 impl Site {
@@ -63,6 +66,7 @@ impl Site {
         // A catalogue's fault comes up again for each class that uses it.
         let _ = simulated.load_catalogs(&sources);
 
+        let rack = rack(client, &providers, &machines, remarks).await?;
         let disk = places.state_dir.ancestors().find(|dir| dir.exists()).unwrap_or(Path::new("/"));
         let kubeconfig = Kubeconfig::from_yaml(&management.kubeconfig(key).await?)?;
         let site = Self {
@@ -72,6 +76,7 @@ impl Site {
             machines,
             host: Capacity::measure(disk)?,
             simulated,
+            rack,
             prism: Err("Provider nutanix has no spec.nutanix".to_owned()),
         };
         Ok((site, connection::client_for(kubeconfig).await?))
@@ -102,24 +107,34 @@ impl Site {
     pub fn provider_of(&self, class: &NodeClassRef) -> Option<&'static str> {
         let kinds = [
             (LocalNodeClass::group(&()), LocalNodeClass::kind(&()), local::NAME),
+            (MetalNodeClass::group(&()), MetalNodeClass::kind(&()), metal::PROVIDER),
             (NutanixNodeClass::group(&()), NutanixNodeClass::kind(&()), nutanix::NAME),
             (SimulatedNodeClass::group(&()), SimulatedNodeClass::kind(&()), simulated::NAME),
         ];
         kinds.into_iter().find(|(group, kind, _)| *group == class.group && *kind == class.kind).map(|(.., name)| name)
     }
 
-    pub fn offerings(&self, provider: &str, class: &Value) -> Result<Arc<[Offering]>> {
+    pub fn class(&self, provider: &str, class: &Value) -> Result<Class> {
         ensure!(self.cluster.spec.may_use(provider), "Provider {provider} is not in the Cluster's spec.providers");
         if provider == simulated::NAME {
-            return self.simulated.offerings(Some(class));
+            return Ok(Class::new(provider, self.simulated.offerings(Some(class))?));
         }
         ensure!(!self.cluster.spec.is_attached(), "Provider {provider} cannot serve an attached cluster");
         if provider == nutanix::NAME {
             let survey = self.prism.as_ref().map_err(|cause| anyhow!("{cause}"))?;
-            return survey.read_class(class).map(|read| read.offerings).map_err(|fault| anyhow!(fault.message));
+            return Ok(Class::new(
+                provider,
+                survey.read_class(class).map_err(|fault| anyhow!(fault.message))?.offerings,
+            ));
+        }
+        if provider == metal::PROVIDER {
+            let read = self.rack.as_ref().context("Provider metal has no spec.metal")?.read_class(Some(class))?;
+            let mut counted = Class::new(provider, read.offerings);
+            counted.counts = read.counts;
+            return Ok(counted);
         }
         let spec = Option::deserialize(class).context("it cannot be read")?;
-        Ok(local::offerings(self.host, &spec.unwrap_or_default()).into())
+        Ok(Class::new(provider, local::offerings(self.host, &spec.unwrap_or_default()).into()))
     }
 
     pub fn limits(&self) -> Vec<Limit> {
@@ -134,6 +149,25 @@ impl Site {
         };
         [of_cluster].into_iter().chain(self.providers.iter().map(of_provider)).collect()
     }
+}
+
+async fn rack(
+    client: &Client,
+    providers: &[Provider],
+    machines: &[Machine],
+    remarks: &mut Remarks,
+) -> Result<Option<Rack>> {
+    let provider = providers.iter().find(|one| one.name_any() == metal::PROVIDER);
+    let Some(settings) = provider.and_then(|provider| provider.spec.metal.clone()) else { return Ok(None) };
+    let all = ListParams::default();
+    let hardware = unless_forbidden(Api::all(client.clone()).list(&all).await, "BareMetalHardware", remarks)?;
+    let instances = unless_forbidden(Api::all(client.clone()).list(&all).await, "BareMetalInstance", remarks)?;
+    Ok(Some(Rack {
+        settings,
+        hardware: hardware.into_iter().flatten().map(Arc::new).collect(),
+        instances: instances.into_iter().flatten().map(Arc::new).collect(),
+        machines: machines.iter().cloned().map(Arc::new).collect(),
+    }))
 }
 
 /// A cluster's user need not be able to read all of the management API.

@@ -91,8 +91,7 @@ impl Supply<'_> {
         let spec = spec.as_ref();
         if let Some((site, provider)) = self.site.as_ref().and_then(|site| Some((site, site.provider_of(reference)?))) {
             let spec = spec.ok_or_else(|| unusable("there is none of that name".to_owned()))?;
-            let offerings = site.offerings(provider, spec).map_err(|error| unusable(format!("{error:#}")))?;
-            return Ok(Class::new(provider, offerings));
+            return site.class(provider, spec).map_err(|error| unusable(format!("{error:#}")));
         }
         let no_catalog = || unusable("no Provider has this kind; give its types with --catalog or --aws".to_owned());
         let catalog = self.catalog.as_ref().ok_or_else(no_catalog)?;

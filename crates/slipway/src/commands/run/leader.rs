@@ -59,7 +59,7 @@ impl Leader {
         kamaji::drop_conversion(&client).await?;
         let network = install::everything(&client, Hosted::AsPods).await?;
         let balancers = Published::new(&client, holdings);
-        let management = Management::new(&client, crate::remote_providers(), balancers.pooled());
+        let management = Management::new(&client, crate::remote_providers(&client), balancers.pooled());
         let hosting = Arc::new(Pods::new(&client, options.kine_image));
         let fleet = Fleet::new(management, Setup { hosting, embedded: None, default_data_store: options.data_store });
         let etcd = options.etcd.map(|name| OwnEtcd { client: client.clone(), name, members: options.etcd_members });
@@ -68,6 +68,7 @@ impl Leader {
             tokio::join!(
                 balancers.run(),
                 own_etcd,
+                slipway_metal::run(&client, fleet.management().provider_objects.clone(), options.metal_dir),
                 install::follow_ranges(fleet.management(), network, Hosted::AsPods)
             );
             Ok(())

@@ -18,7 +18,7 @@ use slipway_operator::{Election, Key, describe};
 use slipway_pools::Replica;
 
 use self::leader::Leader;
-use crate::{connection, signals};
+use crate::{connection, places, signals};
 
 const LONGEST_FAREWELL: Duration = Duration::from_secs(3);
 const AFTER_FAILURE: Duration = Duration::from_secs(2);
@@ -43,9 +43,14 @@ pub struct Options {
     /// Serve the AddressPools' load balancers in this host's network, with a record of their addresses in DIR
     #[arg(long, value_name = "DIR")]
     load_balancers: Option<PathBuf>,
+    #[arg(skip)]
+    metal_dir: PathBuf,
 }
 
-pub async fn run(kubeconfig: Option<&Path>, options: Options) -> Result<()> {
+pub async fn run(places: &places::Options, mut options: Options) -> Result<()> {
+    let kubeconfig = places.kubeconfig.as_deref();
+    options.metal_dir =
+        places.metal_dir.clone().unwrap_or_else(|| Path::new(places::ROOT_CACHE_DIR).join(places::METAL_DIR));
     crate::commands::up::raise_descriptor_limit();
     let (config, interrupted) = (connection::of_controller(kubeconfig).await?, signals::interruption()?);
     let (client, identity) = (Client::try_from(config.clone())?, crate::own_identity());

@@ -63,6 +63,11 @@ impl Server<'_> {
         let chores = async {
             tokio::join!(
                 pools.run(),
+                slipway_metal::run(
+                    &connection.client,
+                    fleet.management().provider_objects.clone(),
+                    self.places.metal_dir.clone()
+                ),
                 slipway_host::rotate_logs(state_dir.clone()),
                 install::follow_ranges(fleet.management(), network, Hosted::AsProcesses)
             );
@@ -90,7 +95,7 @@ impl Server<'_> {
             let network = install::everything(&plane.client, Hosted::AsProcesses).await?;
             let pools = Pools::open(&plane.client, host.clone(), installation.balancer_range).await?;
             self.publish(&plane.kubeconfig)?;
-            let providers = [vec![local.clone() as Arc<dyn Provider>], crate::remote_providers()].concat();
+            let providers = [vec![local.clone() as Arc<dyn Provider>], crate::remote_providers(&plane.client)].concat();
             let management = Management::new(&plane.client, providers, pools.pooled());
             let fleet = Fleet::new(management, Setup::embedded(hosting, etcd));
             anyhow::Ok(Started {

@@ -1,6 +1,6 @@
-//! Which certificate of Prism Central's to believe.
+//! Which certificate of an appliance to believe, such as Prism Central's or a BMC's.
 //!
-//! The factory's is self-signed and marked as an authority, which rustls takes from no server. So it can be pinned.
+//! A factory's is often self-signed and marked as an authority, which rustls takes from no server. So it can be pinned.
 
 use std::sync::Arc;
 
@@ -38,7 +38,7 @@ impl Trust {
     }
 
     #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but unlike aws-lc it builds in seconds")]
-    pub(crate) fn config(&self) -> Result<ClientConfig> {
+    pub fn config(&self) -> Result<ClientConfig> {
         let provider = Arc::new(rustls::crypto::ring::default_provider());
         let by_authority = match self {
             // A host without any authorities can still have a certificate pinned.
