@@ -8,7 +8,7 @@ use fatfs::{FileSystem, FormatVolumeOptions, FsOptions};
 
 use crate::device::{Device, SIGNATURE_SPAN};
 use crate::failure::Result;
-use crate::fields::{le16, le32};
+use crate::fields::{le16, le32, put};
 use crate::partitions::Read;
 use crate::{MIB, Progress};
 
@@ -59,10 +59,30 @@ fn format(files: &BTreeMap<String, String>, sector: u64) -> io::Result<Vec<u8>> 
         file.write_all(text.as_bytes())?;
         file.flush()?;
     }
+    // This has the count of free clusters recorded.
+    file_system.stats()?;
     file_system.unmount()?;
     let mut bytes = volume.into_inner();
     bytes.resize(bytes.len().next_multiple_of(sector as usize), 0);
+    mend_directories(&mut bytes);
     Ok(bytes)
+}
+
+/// fatfs gives `.` and `..` long names, and has `..` name FAT32's root by its cluster. fsck takes both for damage.
+fn mend_directories(volume: &mut [u8]) {
+    // No file starts like this, since it is not UTF-8.
+    const LONG_NAME_OF_DOT: &[u8] = b"\x41.\0\0\0\xff\xff";
+    const DELETED: u8 = 0xe5;
+    let root = volume[82..].starts_with(b"FAT32").then(|| le32(volume, 44));
+    for directory in volume.chunks_mut(512).filter(|sector| sector.starts_with(LONG_NAME_OF_DOT)) {
+        directory.copy_within(32..64, 0);
+        directory.copy_within(96..128, 32);
+        (directory[64], directory[96]) = (DELETED, DELETED);
+        let parent = &mut directory[32..64];
+        if root == Some(le16(parent, 20) << 16 | le16(parent, 26)) {
+            put(parent, 26, &[0, 0]);
+        }
+    }
 }
 
 pub fn write(volume: &[u8], device: &Device, place: Range<u64>, progress: &Progress) -> Result<()> {

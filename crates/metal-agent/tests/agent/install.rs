@@ -39,6 +39,12 @@ fn assert_has_config_drive(bed: &Bed, offset: u64) {
     assert_eq!(file("meta_data.json"), r#"{"uuid": "é"}"#);
 }
 
+#[track_caller]
+fn assert_passes_fsck(bed: &Bed) {
+    let verdict = bed.sh("dd if=dev/vda of=volume bs=1M skip=15 count=4; truncate -s 64M volume; fsck.vfat -n volume");
+    assert_eq!(verdict.lines().count(), 2, "{verdict}");
+}
+
 /// Packs `image` into `packed` in each way, and installs that over old data.
 fn assert_all_install(scripts: &[&str]) {
     let (bed, disk, web) = bed_with(GPT);
@@ -65,6 +71,7 @@ fn a_gpt_is_stretched_over_the_disk_and_gains_a_config_drive() {
     assert_eq!((progress.done_bytes(), progress.total_bytes()), (8 * MIB + 8192, 8 * MIB + 8192));
     assert_holds_image(&bed, "raw");
     assert_has_config_drive(&bed, CONFIG_DRIVE);
+    assert_passes_fsck(&bed);
     let verdict = bed.sh("sgdisk -v dev/vda 2>&1");
     assert!(verdict.trim_start().starts_with("No problems found"), "{verdict}");
     let table = |file: &str| bed.sh(&format!("sfdisk -d {file} 2>&1 | grep -v last-lba | sed 's|{file}||'"));
@@ -116,6 +123,7 @@ fn large_sectors_need_an_image_that_is_made_for_them() {
         bed.perform(&task).unwrap();
         assert_holds_image(&bed, partition);
         assert_has_config_drive(&bed, CONFIG_DRIVE);
+        assert_passes_fsck(&bed);
         let table = bed.sh("printf 'v\\np\\nq\\n' | fdisk -b 4096 dev/vda 2>&1");
         assert!(table.contains("No errors") && table.contains(" 3840 20223 ") && !table.contains("corrupt"), "{table}");
     }

@@ -3,7 +3,7 @@
 /// Ends the test unless the programs that make and check images are installed.
 macro_rules! needs_programs {
     () => {
-        let programs = "qemu-img gzip xz zstd bzip2 tar sgdisk sfdisk fdisk blkid mtype mkfs.vfat mke2fs";
+        let programs = "qemu-img gzip xz zstd bzip2 tar sgdisk sfdisk fdisk blkid mtype mkfs.vfat fsck.vfat mke2fs";
         let check = format!("for program in {programs}; do command -v $program; done");
         if !crate::bed::shell(&check).output().unwrap().status.success() {
             assert!(std::env::var_os("CI").is_none(), "one of these is missing: {programs}");
