@@ -12,19 +12,20 @@ macro_rules! files {
 }
 
 const FILES: &[(&str, &str)] = files! {
+    "cloud-init-local.conf" => "etc/systemd/system/cloud-init-local.service.d/slipway.conf",
     "cloud.cfg" => "etc/cloud/cloud.cfg",
     "containerd.toml" => "etc/containerd/config.toml",
     "dpkg.cfg" => "etc/dpkg/dpkg.cfg.d/slipway",
     "ds-identify.cfg" => "etc/cloud/ds-identify.cfg",
     "flannel.link" => "etc/systemd/network/50-flannel.link",
     "fstab" => "etc/fstab",
-    "grow-first.conf" => "etc/systemd/system/cloud-init-local.service.d/grow-first.conf",
     "grub-early.cfg" => "slipway-build/grub-early.cfg",
     "grub.cfg" => "boot/grub/grub.cfg",
     "hosts" => "etc/hosts",
     "initramfs-hook.sh" => "etc/initramfs-tools/hooks/storage-drivers",
     "initramfs.conf" => "etc/initramfs-tools/conf.d/slipway",
     "modules.conf" => "etc/modules-load.d/kubernetes.conf",
+    "netplan.sh" => "usr/local/lib/slipway/netplan",
     "repart.conf" => "etc/repart.d/root.conf",
     "resolved.conf" => "etc/systemd/resolved.conf.d/slipway.conf",
     "restore-images.service" => "etc/systemd/system/slipway-restore-images.service",

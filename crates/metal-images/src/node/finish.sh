@@ -45,6 +45,7 @@ import_images() {
       exit 1
     fi
   done
+  inside ctr --namespace slipway images list --quiet >root/var/lib/containerd/slipway-images
   inside slipway-restore-images
   kill "$daemon"
   wait "$daemon"
@@ -54,7 +55,7 @@ choose_units() {
   inside systemctl --quiet enable systemd-networkd.service slipway-restore-images.timer
   # cloud.cfg leaves nothing for cloud-config.service, and containerd loads its own AppArmor profile.
   inside systemctl --quiet mask cloud-config.service apparmor.service apt-daily.timer apt-daily-upgrade.timer \
-    dpkg-db-backup.timer e2scrub_all.timer e2scrub_reap.service
+    dpkg-db-backup.timer e2scrub_all.timer e2scrub_reap.service modprobe@drm.service
   inside systemctl --quiet set-default multi-user.target
 }
 
@@ -75,8 +76,6 @@ make_grub i386-pc core.img biosdisk
 make_grub x86_64-efi BOOTX64.EFI efi_gop
 cp root/usr/lib/grub/i386-pc/boot.img root/slipway-build
 import_images
-# Its package leaves this to the first boot.
-inside python3 -m compileall -q /usr/share/netplan
 wait "$initramfs"
 choose_units
 forget

@@ -2,7 +2,7 @@
 # Gives the kubelet those images of the namespace `slipway` that it lacks. The two share the layers' archives.
 # No registry has them, and Debian 12's containerd ignores the label that keeps the kubelet from collecting them.
 set -euf
-kept=$(ctr --namespace slipway images list --quiet)
+kept=$(cat /var/lib/containerd/slipway-images)
 present=$(ctr --namespace k8s.io images list --quiet)
 for image in $kept; do
   if ! echo "$present" | grep -qxF -- "$image"; then
