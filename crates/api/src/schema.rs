@@ -14,6 +14,10 @@ pub(crate) fn rule(expression: &str, message: &str) -> Vec<ValidationRule> {
     vec![ValidationRule { rule: expression.to_owned(), message: Some(message.to_owned()), ..Default::default() }]
 }
 
+pub(crate) fn fixed() -> Vec<ValidationRule> {
+    rule("self == oldSelf", "cannot be changed")
+}
+
 /// Holds names to a DNS label whose first character is in the class `first`.
 pub(crate) fn restrict_names(crd: &mut CustomResourceDefinition, first: &str, message: &str) {
     let expression = format!("self.metadata.name.matches('^[{first}]([-a-z0-9]{{0,61}}[a-z0-9])?$')");

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Inventory;
-use crate::schema::rule;
+use crate::schema::fixed;
 
 /// A machine that has booted Slipway's agent.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, CustomResource, JsonSchema)]
@@ -20,7 +20,7 @@ use crate::schema::rule;
 pub struct DiscoverySpec {
     /// The UUID in its firmware.
     #[serde(rename = "systemUUID")]
-    #[schemars(length(max = 64), extend("x-kubernetes-validations" = rule("self == oldSelf", "cannot be changed")))]
+    #[schemars(length(max = 64), extend("x-kubernetes-validations" = fixed()))]
     pub system_uuid: String,
 }
 

@@ -10,7 +10,7 @@ use super::network::{BondMode, NetworkRef};
 use super::work::Work;
 use super::{Conditions, Disk, Inventory, Verdict};
 use crate::quantity::{self, MEMORY};
-use crate::schema::rule;
+use crate::schema::{fixed, rule};
 
 pub const FINALIZER: &str = "bmh.finalizer.baremetal.com.rmb938";
 pub const UNSCHEDULABLE_TAINT: &str = "hardware.baremetal.com.rmb938/unschedulable";
@@ -48,7 +48,7 @@ pub const PRICE_PER_HOUR: &str = "slipway.dev/price-per-hour";
 pub struct HardwareSpec {
     /// The UUID in its firmware.
     #[serde(rename = "systemUUID")]
-    #[schemars(length(max = 64), extend("x-kubernetes-validations" = rule("self == oldSelf", "cannot be changed")))]
+    #[schemars(length(max = 64), extend("x-kubernetes-validations" = fixed()))]
     pub system_uuid: String,
     /// Lets Slipway switch it on and off, install it and wipe all its disks.
     #[serde(default)]

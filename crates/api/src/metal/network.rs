@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Conditions, GROUP};
-use crate::schema::rule;
+use crate::schema::{fixed, rule};
 
 pub const ENDPOINT_FINALIZER: &str = "bme.finalizer.baremetal.com.rmb938";
 pub const NETWORK_FINALIZER: &str = "bmn.finalizer.baremetal.com.rmb938";
@@ -62,7 +62,7 @@ impl NetworkSpec {
         let of_family = "!isCIDR(self.cidr) || self.nameservers.all(one, isIP(one) \
                          && ip(one).family() == cidr(self.cidr).ip().family() \
                          && self.nameservers.exists_one(other, other == one))";
-        let mut all = rule("self == oldSelf", "cannot be changed");
+        let mut all = fixed();
         all.push(on("cidr", "isCIDR(self.cidr)", "must be a range such as 192.0.2.0/24"));
         all.extend(["gateway", "start", "end"].map(inside));
         all.push(on("nameservers", of_family, "must be different addresses of cidr's family"));
@@ -86,17 +86,15 @@ impl NetworkSpec {
     printcolumn = r#"{"name": "Network Name", "type": "string", "priority": 1, "jsonPath": ".spec.networkRef.name"}"#
 )]
 #[kube(printcolumn = r#"{"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"}"#)]
-#[schemars(extend("x-kubernetes-validations" = rule(
-    "self.macs == oldSelf.macs && self.networkRef == oldSelf.networkRef && self.?bond == oldSelf.?bond",
-    "macs, bond and networkRef cannot be changed",
-)))]
+#[schemars(extend("x-kubernetes-validations" = rule("has(self.bond) == has(oldSelf.bond)", "bond cannot be changed")))]
 #[serde(rename_all = "camelCase")]
 pub struct EndpointSpec {
     pub primary: bool,
     /// One MAC address: the NIC's, or that of a bond's first member.
     #[serde(rename = "macs")]
-    #[schemars(pattern(MAC_PATTERN))]
+    #[schemars(length(max = 17), pattern(MAC_PATTERN), extend("x-kubernetes-validations" = fixed()))]
     pub mac: String,
+    #[schemars(extend("x-kubernetes-validations" = fixed()))]
     pub network_ref: NetworkRef,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub bond: Option<EndpointBond>,
@@ -107,6 +105,7 @@ pub struct EndpointSpec {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[schemars(extend("x-kubernetes-validations" = fixed()))]
 pub struct EndpointBond {
     #[schemars(length(min = 1, max = 16), inner(length(max = 17), pattern(MAC_PATTERN)))]
     #[schemars(extend("x-kubernetes-validations" = rule("self.all(a, self.exists_one(b, a == b))", "must differ")))]
