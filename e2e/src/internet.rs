@@ -168,7 +168,7 @@ fn dnsmasq(address: &str) -> Command {
     command.args(
         "--keep-in-foreground --conf-file= --pid-file= --no-resolv --no-hosts --bind-interfaces --user=root".split(' '),
     );
-    command.args(["--log-facility=/dev/null", &format!("--listen-address={address}")]);
+    command.args(["--log-facility=-", &format!("--listen-address={address}")]);
     command
 }
 

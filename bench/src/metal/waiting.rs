@@ -14,7 +14,7 @@ use crate::measure::{median, report, spread};
 const ROUNDS: usize = 3;
 const INSTANCES: &str = "/apis/baremetal.com.rmb938/v1alpha1/namespaces/default/baremetalinstances";
 /// What the guest prints when iPXE asks for its script and has it, when the agent starts, and around the write.
-const MARKS: [&str; 5] = ["/ipxe/boot.", "/ipxe/files/vmlinuz", "calling https", " starts", "is done after"];
+const MARKS: [&str; 5] = ["/ipxe/boot", "/ipxe/files/vmlinuz", "calling https", " starts", "is done after"];
 
 pub fn run(mut slipway: Slipway) {
     let bed = Bed::start(&mut slipway, json!({}));

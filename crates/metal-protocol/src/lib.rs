@@ -147,6 +147,7 @@ pub enum Fault {
 /// Every order but `Continue` first stops the job that is under way, and forgets it.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
+#[expect(clippy::large_enum_variant, reason = "there is only ever one at a time")]
 pub enum Order {
     /// Nothing changes.
     Continue,

@@ -10,9 +10,9 @@ use anyhow::{Context, Result, ensure};
 use async_trait::async_trait;
 use ipnet::{IpAddrRange, IpNet, Ipv4AddrRange, Ipv6AddrRange};
 use kube::ResourceExt;
-use slipway_api::metal::BareMetalEndpoint;
 use slipway_api::metal::network::phase::{ADDRESSED, ADDRESSING, DELETED, DELETING, PENDING};
 use slipway_api::metal::network::{Address, ENDPOINT_FINALIZER, EndpointStatus, NETWORK_FINALIZER, NetworkSpec};
+use slipway_api::metal::{BareMetalDiscovery, BareMetalEndpoint, BareMetalHardware};
 use slipway_operator::{Key, Next, Reconcile};
 use tokio::sync::Mutex;
 
@@ -54,6 +54,10 @@ impl Reconcile for Endpoints {
             }
             ("", false) => PENDING,
             _ if !is_ours => return Ok(Next::OnChange),
+            (DELETING, true) if status.address.is_some() && self.may_be_in_use(&endpoint) => {
+                self.world.events.notice(&endpoint, "AddressInUse", "it keeps its address until its machine is wiped");
+                return Ok(Next::After(RECHECK));
+            }
             (DELETING, true) => {
                 status.address = None;
                 DELETED
@@ -74,6 +78,14 @@ impl Reconcile for Endpoints {
 impl Endpoints {
     pub fn new(world: Arc<World>) -> Self {
         Self { world, in_doubt: Mutex::default() }
+    }
+
+    /// Whether the system that was given its address may still be on its machine.
+    fn may_be_in_use(&self, endpoint: &BareMetalEndpoint) -> bool {
+        let (world, mac) = (&self.world, &endpoint.spec.mac);
+        let is_held = |one: &BareMetalHardware| one.is_dirty() && one.inventory().is_some_and(|all| all.has_mac(mac));
+        let is_left = |one: &BareMetalDiscovery| one.status.iter().any(|status| status.dirty_macs.contains(mac));
+        !world.hardware.select(is_held).is_empty() || !world.discoveries.select(is_left).is_empty()
     }
 
     async fn address(&self, endpoint: &BareMetalEndpoint) -> Result<Next> {

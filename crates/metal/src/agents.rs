@@ -29,6 +29,10 @@ struct Agent {
 pub struct Heard {
     pub at: Instant,
     pub job: Option<JobReport>,
+    /// When that last changed.
+    pub moved_at: Instant,
+    /// Why its job could not be made.
+    pub hindrance: Option<String>,
     /// The job that it was last sent, and how often.
     pub sent: (String, u32),
 }
@@ -40,9 +44,12 @@ impl Agents {
         if !all.contains_key(digest) {
             all.retain(|_, agent| agent.heard.at.elapsed() < MEMORY);
         }
-        let heard = Heard { at, job: None, sent: Default::default() };
+        let heard = Heard { at, job: None, moved_at: at, hindrance: None, sent: Default::default() };
         let new = Agent { uuid: uuid.to_owned(), heard, nudge: Arc::default() };
         let agent = all.entry(digest.to_owned()).or_insert(new);
+        if agent.heard.job != job {
+            agent.heard.moved_at = at;
+        }
         (agent.heard.at, agent.heard.job) = (at, job);
         agent.nudge.subscribe()
     }
@@ -50,6 +57,12 @@ impl Agents {
     pub fn count_sending(&self, digest: &str, job: &str) {
         if let Some(Agent { heard: Heard { sent, .. }, .. }) = self.all.lock().get_mut(digest) {
             *sent = (job.to_owned(), if sent.0 == job { sent.1 + 1 } else { 1 });
+        }
+    }
+
+    pub fn set_hindrance(&self, digest: &str, cause: Option<String>) {
+        if let Some(agent) = self.all.lock().get_mut(digest) {
+            agent.heard.hindrance = cause;
         }
     }
 

@@ -10,6 +10,7 @@
 mod addresses;
 mod agents;
 mod config_drive;
+mod discovery;
 mod hardware;
 mod images;
 mod instance;
@@ -22,9 +23,8 @@ use std::sync::Arc;
 
 use kube::{Client, ResourceExt};
 use slipway_api::Provider;
-use slipway_api::metal::hardware::UNIQUE;
 use slipway_api::metal::instance::Phase;
-use slipway_api::metal::{BareMetalHardware, BareMetalInstance};
+use slipway_api::metal::BareMetalInstance;
 use slipway_operator::{Cache, Key, Kind, Queue, Subscription};
 
 pub use crate::images::file_in;
@@ -38,13 +38,15 @@ pub const IMAGES_DIR: &str = "images";
 pub async fn run(client: &Client, providers: Cache<Provider>, dir: PathBuf) {
     let world = Arc::new(World::new(client, providers, dir));
     while world.fresh().await.is_err() {}
-    let (endpoints, networks) = (Queue::default(), Queue::default());
+    let (discoveries, endpoints, networks) = (Queue::default(), Queue::default(), Queue::default());
     let _subscriptions = [
+        vec![discoveries.follow(&world.discoveries, |discovery| [Key::of(discovery)])],
         follow_for_hardware(&world),
         follow_for_instances(&world),
         follow_for_addresses(&world, &endpoints, &networks),
     ];
     tokio::join!(
+        discoveries.run("BareMetalDiscovery", Arc::new(discovery::Controller(world.clone()))),
         world.hardware_queue.run("BareMetalHardware", Arc::new(hardware::Controller::new(world.clone()))),
         world.instance_queue.run("BareMetalInstance", Arc::new(instance::Controller::new(world.clone()))),
         endpoints.run("BareMetalEndpoint", Arc::new(addresses::Endpoints::new(world.clone()))),
@@ -60,8 +62,7 @@ fn follow_for_hardware(world: &World) -> Vec<Subscription> {
         // It may have begun or ceased to be mistakable for another.
         queue.follow(&world.hardware, move |changed| {
             let is_rival = hardware::rivalry_with(changed);
-            let is_suspect = |one: &BareMetalHardware| one.status.iter().any(|status| !status.conditions.holds(UNIQUE));
-            [Key::of(changed)].into_iter().chain(keys(&rivals, |one| is_suspect(one) || is_rival(one).is_some()))
+            [Key::of(changed)].into_iter().chain(keys(&rivals, |one| !one.is_unique() || is_rival(one).is_some()))
         }),
         world.hardware.observe(move |changed| agents.nudge(&changed.spec.system_uuid)),
         queue.follow(&world.discoveries, move |found| keys(&namesakes, |one| one.has_uuid(&found.spec.system_uuid))),

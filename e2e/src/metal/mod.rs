@@ -5,6 +5,7 @@ pub mod pretender;
 use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::PathBuf;
+use std::process::Stdio;
 use std::time::Duration;
 
 use serde_json::{Value, json};
@@ -111,9 +112,9 @@ fn advertise() -> Daemon {
     system(&format!("ip address add fd00:51::1/64 dev {BRIDGE} nodad"));
     let flags = format!(
         "--keep-in-foreground --conf-file=/dev/null --pid-file= --port=0 --leasefile-ro --interface={BRIDGE} \
-         --log-facility=/dev/null --enable-ra --dhcp-range=fd00:51::,ra-only --ra-param={BRIDGE},60,0"
+         --log-facility=- --enable-ra --dhcp-range=fd00:51::,ra-only --ra-param={BRIDGE},60,0"
     );
-    Daemon(tool("dnsmasq").args(flags.split(' ')).spawn().unwrap())
+    Daemon(tool("dnsmasq").args(flags.split(' ')).stderr(Stdio::null()).spawn().unwrap())
 }
 
 /// Server `number`, with one disk. Its UUID reads differently with its bytes swapped.

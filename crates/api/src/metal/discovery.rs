@@ -8,6 +8,9 @@ use serde::{Deserialize, Serialize};
 use super::Inventory;
 use crate::schema::fixed;
 
+/// An annotation, which is removed again: everything in its status goes, but that it is dirty.
+pub const FORGET: &str = "slipway.dev/forget";
+
 /// A machine that has booted Slipway's agent.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, CustomResource, JsonSchema)]
 #[kube(group = "baremetal.com.rmb938", version = "v1alpha1", kind = "BareMetalDiscovery", shortname = "bmd")]
@@ -33,12 +36,15 @@ pub struct DiscoveryStatus {
     /// Its latest boot of the agent.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub agent: Option<Boot>,
-    /// Machines that have this UUID too. While there is one, none is touched. Deleting this object forgets them.
+    /// Machines that have this UUID too. While there is one, none is touched.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub conflicts: Vec<Conflict>,
     /// Its BareMetalHardware was deleted before it was wiped. The next one is wiped first.
     #[serde(rename = "dirty", skip_serializing_if = "std::ops::Not::not")]
     pub is_dirty: bool,
+    /// Those that it had then. The addresses of their endpoints stay taken.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub dirty_macs: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::network::{BondMode, NetworkRef};
 use super::work::Work;
-use super::{Conditions, Disk, Inventory, Verdict};
+use super::{Condition, Conditions, Disk, Inventory, Verdict};
 use crate::quantity::{self, MEMORY};
 use crate::schema::{fixed, rule};
 
@@ -249,6 +249,11 @@ impl HardwareSpec {
 }
 
 impl HardwareStatus {
+    /// What keeps it from being ready.
+    pub fn fault(&self) -> Option<&Condition> {
+        self.conditions.0.iter().find(|condition| condition.status != Verdict::True)
+    }
+
     pub fn is_ready(&self) -> bool {
         [HARDWARE_SET, NICS_VALID, IMAGE_DRIVE_VALID, UNIQUE].iter().all(|kind| self.conditions.holds(kind))
             && !self.conditions.is(BMC_REACHABLE, Verdict::False)
@@ -278,6 +283,10 @@ impl BareMetalHardware {
 
     pub fn is_ready(&self) -> bool {
         self.status.as_ref().is_some_and(HardwareStatus::is_ready)
+    }
+
+    pub fn is_unique(&self) -> bool {
+        self.status.as_ref().is_some_and(|status| status.conditions.holds(UNIQUE))
     }
 
     pub fn is_schedulable(&self) -> bool {

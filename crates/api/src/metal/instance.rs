@@ -18,6 +18,8 @@ pub const SCHEDULED: &str = "InstanceScheduled";
 pub const NETWORK_CONFIGURED: &str = "InstanceNetworkConfigured";
 pub const IMAGED: &str = "InstanceImaged";
 pub const CLEANED: &str = "InstanceCleaned";
+/// The reason of [`IMAGED`] while something that an install needs is missing.
+pub const STALLED: &str = "InstanceProvisioning";
 
 /// The only key that is read of a Secret with user data, so that no instance can be given a BMC's password.
 pub const USER_DATA_KEY: &str = "userData";

@@ -65,6 +65,14 @@ impl NetworkSpec {
         let mut all = fixed();
         all.push(on("cidr", "isCIDR(self.cidr)", "must be a range such as 192.0.2.0/24"));
         all.extend(["gateway", "start", "end"].map(inside));
+        // CEL cannot order addresses. Those of IPv6 are left to the controller.
+        let number = |field| {
+            let octet = |place: usize| format!("int(self.{field}.split('.')[{place}]) * {}", 1 << (24 - 8 * place));
+            [0, 1, 2, 3].map(octet).join(" + ")
+        };
+        let is_v4 = |field| format!("self.{field}.matches('^[0-9]{{1,3}}([.][0-9]{{1,3}}){{3}}$')");
+        let in_order = format!("!{} || !{} || {} <= {}", is_v4("start"), is_v4("end"), number("start"), number("end"));
+        all.push(on("start", &in_order, "must not be above end"));
         all.push(on("nameservers", of_family, "must be different addresses of cidr's family"));
         all
     }

@@ -19,7 +19,7 @@ use slipway_api::metal::discovery::{DiscoverySpec, DiscoveryStatus};
 use slipway_api::metal::hardware::*;
 use slipway_api::metal::work::Step;
 use slipway_api::metal::{BareMetalDiscovery, BareMetalHardware};
-use slipway_operator::{Key, Next, Reconcile};
+use slipway_operator::{Key, Next, Reconcile, describe};
 
 pub use self::checks::rivalry_with;
 use crate::world::World;
@@ -44,9 +44,14 @@ impl Reconcile for Controller {
         }
         let hardware = self.assess(&hardware).await?;
         let hardware = self.tidy_metadata(hardware).await?;
+        let is_being_switched_off = hardware.work().is_some_and(|work| work.step == Step::Stopping)
+            && hardware.is_unique()
+            && world.agents.listening_for().is_some();
         match world.instance_on(&hardware).filter(|_| is_deleted) {
-            Some(instance) => world.instances.delete(&instance).await?,
-            None if is_deleted && hardware.work().is_none_or(|work| work.step != Step::Stopping) => {
+            Some(instance) => world.instances.delete(&instance).await.inspect_err(|error| {
+                world.events.warning(&hardware, "FailedDelete", &describe(error));
+            })?,
+            None if is_deleted && !is_being_switched_off => {
                 return self.let_go(&hardware).await.map(|()| Next::OnChange);
             }
             None => {}
@@ -68,15 +73,18 @@ impl Controller {
 
     async fn assess(&self, hardware: &BareMetalHardware) -> Result<BareMetalHardware> {
         let (world, now, spec) = (&self.world, Timestamp::now(), &hardware.spec);
+        // In this order, a rival that is seen to be gone has left its mark.
+        let all = world.hardware.list();
+        world.discoveries.fresh().await?;
         let (before, discovery) = (hardware.status.clone().unwrap_or_default(), world.discovery(&spec.system_uuid));
         let mut status = before.clone();
         if self.has_lost_its_instance(hardware).await? {
             status.instance_ref = None;
         }
         let found = discovery.as_ref().and_then(|discovery| discovery.status.as_ref());
+        status.is_dirty |= found.is_some_and(|found| found.is_dirty);
         let is_asked = |annotation: &str| hardware.annotations().contains_key(annotation);
         if let Some(found) = found.filter(|found| found.hardware.is_some()) {
-            status.is_dirty |= found.is_dirty && status.hardware.is_none();
             if status.hardware.is_none() || is_asked(ACCEPT_INVENTORY) {
                 status.hardware.clone_from(&found.hardware);
             }
@@ -86,7 +94,6 @@ impl Controller {
             self.notes.lock().remove(&Key::of(hardware));
         }
 
-        let all = world.hardware.list();
         status.conditions.set(
             UNIQUE,
             checks::uniqueness(hardware, discovery.as_deref(), all.iter().map(Arc::as_ref)),
@@ -102,6 +109,9 @@ impl Controller {
             let reason = if discovery.is_some() { "DiscoveryNoHardware" } else { "DiscoveryNotFound" };
             world.events.warning(hardware, reason, note);
         }
+        if world.discoveries.select(|one| hardware.has_uuid(&one.spec.system_uuid)).len() > 1 {
+            world.events.warning(hardware, "ManyDiscoveryFound", "of the discoveries with its UUID, the oldest counts");
+        }
         if spec.bmc.is_none() {
             status.conditions.remove(BMC_REACHABLE);
             status.powered_on = None;
@@ -115,7 +125,10 @@ impl Controller {
             && status.conditions.holds(UNIQUE)
             && hardware.metadata.deletion_timestamp.is_none()
         {
-            world.discoveries.set_status(discovery, DiscoveryStatus { is_dirty: false, ..found.clone() }).await?;
+            world
+                .discoveries
+                .set_status(discovery, DiscoveryStatus { is_dirty: false, dirty_macs: Vec::new(), ..found.clone() })
+                .await?;
         }
         Ok(hardware)
     }
@@ -185,7 +198,8 @@ impl Controller {
                         .await?
                 }
             };
-            let status = DiscoveryStatus { is_dirty: true, ..discovery.status.clone().unwrap_or_default() };
+            let dirty_macs = hardware.inventory().iter().flat_map(|all| &all.nics).map(|nic| nic.mac.clone()).collect();
+            let status = DiscoveryStatus { is_dirty: true, dirty_macs, ..discovery.status.clone().unwrap_or_default() };
             discoveries.set_status(&discovery, status).await?;
         }
         self.world.hardware.remove_finalizer(hardware, FINALIZER).await

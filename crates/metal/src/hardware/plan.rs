@@ -14,6 +14,8 @@ use slipway_operator::Next;
 /// Between two attempts, and between two calls to a BMC that has failed.
 const REST: Duration = Duration::from_secs(5);
 pub const PROGRESS_PERIOD: Duration = Duration::from_secs(10);
+/// An agent may be stuck for so many times as long as it may be silent. A disk's flush can take minutes.
+const STALL_FACTOR: u32 = 15;
 /// Starts the reason of every fault of a BMC.
 pub const BMC_FAULT: &str = "BMC";
 
@@ -34,6 +36,9 @@ pub struct Seen {
     pub boot: Option<Boot>,
     /// The rest is about the agent that has the job.
     pub silent_for: Duration,
+    /// How long its report has been the same.
+    pub stalled_for: Duration,
+    pub hindrance: Option<String>,
     pub report: Option<JobReport>,
     pub times_sent: u32,
     pub is_progress_due: bool,
@@ -156,6 +161,12 @@ fn follow_agent(work: &Work, seen: &Seen) -> Move {
         }
         None if seen.silent_for > seen.agent_timeout => {
             fail(work, "AgentLost", &format!("its agent has been silent for {:?}", seen.agent_timeout), seen)
+        }
+        None if let Some(cause) = seen.hindrance.as_ref().filter(|_| seen.waited > seen.agent_timeout) => {
+            fail(work, "JobNotSent", cause, seen)
+        }
+        None if seen.stalled_for > seen.agent_timeout * STALL_FACTOR => {
+            fail(work, "AgentStalled", &format!("no byte has moved for {:?}", seen.agent_timeout * STALL_FACTOR), seen)
         }
         None if seen.times_sent > MOST_ATTEMPTS => fail(work, "AgentRestarted", "its agent keeps losing the job", seen),
         None if seen.is_progress_due && progress.is_some() && progress != work.progress => {

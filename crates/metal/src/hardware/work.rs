@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use jiff::Timestamp;
 use slipway_api::condition::Finding;
-use slipway_api::metal::hardware::{BMC_REACHABLE, HardwareStatus, UNIQUE};
-use slipway_api::metal::work::{Action, Fault, Step, Work};
+use slipway_api::metal::hardware::{BMC_REACHABLE, HardwareStatus};
+use slipway_api::metal::work::{Action, Fault, MOST_ATTEMPTS, Step, Work};
 use slipway_api::metal::{BareMetalHardware, Verdict};
 use slipway_operator::{Key, Next, awake};
 
@@ -22,12 +22,14 @@ pub struct Notes {
     /// When its BMC was last called, and in what circumstances. It is called again when those change.
     checked: Option<(Instant, String)>,
     progress_written: Option<Instant>,
+    /// How often work has been taken up again since some last succeeded.
+    revivals: u32,
 }
 
 impl Controller {
     pub(super) async fn work_on(&self, hardware: &BareMetalHardware) -> Result<Next> {
         let mut status = hardware.status.clone().unwrap_or_default();
-        if !status.conditions.holds(UNIQUE) {
+        if !hardware.is_unique() {
             return Ok(Next::OnChange);
         }
         // A machine that is started with nothing to boot from would only run its last tenant's system again.
@@ -46,7 +48,10 @@ impl Controller {
         status.is_dirty = after.as_ref().map_or(status.is_dirty, |work| plan::is_dirty_after(status.is_dirty, work));
         status.work = after;
         let changed = self.world.hardware.set_status(hardware, status).await?;
-        self.note(hardware, |notes| notes.progress_written = Some(Instant::now()));
+        let is_done = changed.work().is_some_and(|work| work.step == Step::Done);
+        self.note(hardware, |notes| {
+            (notes.progress_written, notes.revivals) = (Some(Instant::now()), if is_done { 0 } else { notes.revivals })
+        });
         changed.work().inspect(|work| self.announce_work(&changed, hardware.work(), work));
         Ok(Next::After(Duration::ZERO))
     }
@@ -71,6 +76,8 @@ impl Controller {
             waited,
             boot: boot.filter(|boot| world.agents.is_present(&boot.key_digest)),
             silent_for: heard.as_ref().map_or(waited, |heard| heard.at.elapsed().min(waited)),
+            stalled_for: heard.as_ref().map_or(Duration::ZERO, |heard| heard.moved_at.elapsed().min(waited)),
+            hindrance: heard.as_ref().and_then(|heard| heard.hindrance.clone()),
             times_sent: sent.map_or(0, |(_, times)| *times),
             report: heard.and_then(|heard| heard.job),
             is_progress_due: progress_written.is_none_or(|at| at.elapsed() >= PROGRESS_PERIOD / 2),
@@ -129,7 +136,10 @@ impl Controller {
         note_power(&mut status, &outcome);
         let is_for_bmc = |work: &mut Work| work.fault.as_ref().is_some_and(|fault| fault.reason.starts_with(BMC_FAULT));
         // An install stays failed, since its instance has said so.
-        status.work.take_if(|work| has_failed && outcome.is_ok() && work.action != Action::Install && is_for_bmc(work));
+        let may_revive = has_failed && outcome.is_ok() && self.note(hardware, |notes| notes.revivals < MOST_ATTEMPTS);
+        if status.work.take_if(|work| may_revive && work.action != Action::Install && is_for_bmc(work)).is_some() {
+            self.note(hardware, |notes| notes.revivals += 1);
+        }
         self.world.hardware.set_status(hardware, status).await?;
         self.note(hardware, |notes| notes.checked = Some((Instant::now(), circumstances)));
         Ok(Next::After(Duration::ZERO))

@@ -22,7 +22,7 @@ pub async fn ensure(
     instance: &BareMetalInstance,
     hardware: &BareMetalHardware,
 ) -> Result<Option<Vec<Arc<BareMetalEndpoint>>>> {
-    let Some(inventory) = hardware.inventory().filter(|_| hardware.is_ready()) else { return Ok(None) };
+    let Some(inventory) = hardware.inventory() else { return Ok(None) };
     let wanted = wanted(instance, &hardware.spec.nics, inventory);
     for stale in world.endpoints_of(instance) {
         if wanted.iter().all(|one| one.metadata.name != stale.metadata.name) {
@@ -33,14 +33,20 @@ pub async fn ensure(
         // By apply, because a plain create of a new kind is held up for 2 s.
         world.endpoints.apply(endpoint).await?;
     }
-    let all = of(world, instance);
+    let mut all = in_order(world, instance);
+    all.retain(|endpoint| endpoint.metadata.deletion_timestamp.is_none());
     Ok((all.len() == wanted.len() && all.iter().all(|one| one.phase() == phase::ADDRESSED)).then_some(all))
 }
 
-/// In order.
-pub fn of(world: &World, instance: &BareMetalInstance) -> Vec<Arc<BareMetalEndpoint>> {
+/// Those whose addresses are in its status, unless one is missing.
+pub fn as_recorded(world: &World, instance: &BareMetalInstance) -> Option<Vec<Arc<BareMetalEndpoint>>> {
+    let (recorded, mut all) = (&instance.status.as_ref()?.addresses, in_order(world, instance));
+    all.retain(|endpoint| endpoint.address().is_some_and(|address| recorded.contains(&address.ip)));
+    (all.len() == recorded.len()).then_some(all)
+}
+
+fn in_order(world: &World, instance: &BareMetalInstance) -> Vec<Arc<BareMetalEndpoint>> {
     let mut all = world.endpoints_of(instance);
-    all.retain(|endpoint| endpoint.metadata.deletion_timestamp.is_none());
     all.sort_by_key(|endpoint| endpoint.annotations().get(PLACE).and_then(|place| place.parse::<usize>().ok()));
     all
 }

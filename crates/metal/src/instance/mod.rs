@@ -64,7 +64,7 @@ impl Controller {
         let before = instance.status.as_ref().map(|status| status.conditions.clone()).unwrap_or_default();
         self.world.instances.set_status(instance, status.clone()).await?;
         for now in status.conditions.0.iter().filter(|now| before.get(&now.kind) != Some(now)) {
-            let is_trouble = ["InstanceProvisioning", "InstanceNotCleaned"].contains(&now.reason.as_str());
+            let is_trouble = [STALLED, "InstanceNotCleaned"].contains(&now.reason.as_str());
             match now.status {
                 Verdict::Error => self.world.events.warning(instance, &now.reason, &now.message),
                 _ if is_trouble => self.world.events.warning(instance, &now.reason, &now.message),
@@ -84,7 +84,7 @@ impl Controller {
 
     async fn provision(&self, instance: &BareMetalInstance, status: &mut InstanceStatus) -> Result<Next> {
         let now = Timestamp::now();
-        let mut stall = |cause: String| status.conditions.set(IMAGED, Finding::no("InstanceProvisioning", cause), now);
+        let mut stall = |cause: String| status.conditions.set(IMAGED, Finding::no(STALLED, cause), now);
         let Some(hardware) = self.hardware_of(instance) else {
             stall(format!(
                 "BareMetalHardware {} is gone, or is another's",
@@ -92,7 +92,10 @@ impl Controller {
             ));
             return Ok(Next::OnChange);
         };
-        if instance.status.as_ref().is_some_and(|status| status.image.is_none()) {
+        if !hardware.is_dirty() && endpoints::as_recorded(&self.world, instance).is_none() {
+            status.image = None;
+        }
+        if status.image.is_none() {
             return self.prepare(instance, &hardware, status).await;
         }
         let work = hardware.work().filter(|work| work.action == Action::Install && work.instance_uid == instance.uid());
@@ -116,6 +119,11 @@ impl Controller {
         status: &mut InstanceStatus,
     ) -> Result<Next> {
         let (world, now) = (&self.world, Timestamp::now());
+        if let Some(fault) = hardware.status.as_ref().and_then(|status| status.fault()) {
+            let cause = format!("BareMetalHardware {} is not ready: {}", hardware.name_any(), fault.message);
+            status.conditions.set(IMAGED, Finding::no(STALLED, cause), now);
+            return Ok(Next::OnChange);
+        }
         let Some(endpoints) = endpoints::ensure(world, instance, hardware).await? else {
             let waiting = Finding::no("InstanceNetworking", "waiting for its endpoints to have addresses");
             status.conditions.set(NETWORK_CONFIGURED, waiting, now);
@@ -133,7 +141,7 @@ impl Controller {
         };
         match image.await {
             Ok(image) => status.image = Some(image),
-            Err(error) => status.conditions.set(IMAGED, Finding::no("InstanceProvisioning", describe(&error)), now),
+            Err(error) => status.conditions.set(IMAGED, Finding::no(STALLED, describe(&error)), now),
         }
         Ok(if status.image.is_some() { Next::OnChange } else { Next::After(RECHECK) })
     }
@@ -151,6 +159,9 @@ impl Controller {
         let agent = at_work.and_then(|_| status.agent_info.clone().or_else(|| Some(AgentInfo { ip: boot()?.ip })));
         match (status.agent_info.is_some(), agent.is_some(), work.and_then(|work| work.fault.as_ref())) {
             (false, true, _) => events.normal(instance, "AgentWorking", "its machine's agent has the job"),
+            (true, false, Some(fault)) if fault.reason.starts_with("Agent") => {
+                events.warning(instance, "AgentError", &last_fault(work));
+            }
             (true, false, Some(_)) => events.warning(instance, "AgentFailed", &last_fault(work)),
             (true, false, None) if work.is_some() => events.normal(instance, "AgentFinished", "its agent is done"),
             _ => {}
@@ -163,10 +174,10 @@ impl Controller {
         let unique = hardware.status.as_ref().and_then(|status| status.conditions.get(hardware::UNIQUE));
         let (reason, doing) = match work.map(|work| work.step) {
             _ if let Some(conflict) = unique.filter(|one| one.status != Verdict::True) => {
-                ("InstanceProvisioning", conflict.message.as_str())
+                (STALLED, conflict.message.as_str())
             }
             _ if self.world.agents.listening_for().is_none() => {
-                ("InstanceProvisioning", "nothing serves network boots; see the conditions of Provider metal")
+                (STALLED, "nothing serves network boots; see the conditions of Provider metal")
             }
             Some(Step::Working | Step::Stopping | Step::Restarting) => (at_work, "its machine is at work"),
             _ if hardware.spec.bmc.is_none() => {

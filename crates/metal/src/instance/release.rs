@@ -6,7 +6,7 @@ use anyhow::Result;
 use jiff::Timestamp;
 use serde_json::json;
 use slipway_api::condition::Finding;
-use slipway_api::metal::hardware::{HardwareStatus, UNIQUE};
+use slipway_api::metal::hardware::HardwareStatus;
 use slipway_api::metal::instance::{CLEANED, FINALIZER, InstanceStatus, Phase, SCHEDULED};
 use slipway_api::metal::work::{Action, Step};
 use slipway_api::metal::{BareMetalHardware, BareMetalInstance, Verdict};
@@ -68,14 +68,13 @@ impl Controller {
         let left = patience.checked_sub(awake::since(began.max().unwrap_or(now)));
         let course = self.course(hardware, work, "InstanceCleaning");
         let is_watched = self.world.agents.listening_for().is_some();
-        let is_unique = hardware.status.as_ref().is_some_and(|status| status.conditions.holds(UNIQUE));
         let cause = match (work.map(|work| work.step), left) {
             _ if !hardware.is_dirty() => {
                 status.conditions.set(CLEANED, holds("InstanceCleaned", "nothing of it is left on its machine"), now);
                 return Ok(Next::OnChange);
             }
             (Some(Step::Failed), _) => last_fault(work),
-            _ if !is_unique => course.message,
+            _ if !hardware.is_unique() => course.message,
             // A wipe takes as long as it takes, and its agent's silence has a limit of its own.
             (Some(Step::Working), _) if is_watched => {
                 status.conditions.set(CLEANED, course, now);

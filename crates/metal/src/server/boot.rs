@@ -23,8 +23,10 @@ impl Server {
         let given =
             |name: &str| form_urlencoded::parse(query.as_bytes()).find(|(key, _)| key == name).map(|pair| pair.1);
         let script = |lines: &str| Ok(whole(StatusCode::OK, format!("#!ipxe\n{lines}\n")));
+        // In full, since some builds of iPXE resolve no relative URL in a script.
+        let base = format!("http://{}:{}", ends.own, self.settings.http_port());
         let Some(uuid) = given("systemUUID") else {
-            return script(&format!("chain {SCRIPT_PATH}?systemUUID=${{uuid}}&mac=${{netX/mac}}"));
+            return script(&format!("chain {base}{SCRIPT_PATH}?systemUUID=${{uuid}}&mac=${{netX/mac}}"));
         };
         let uuid = read_uuid(&uuid).ok_or_else(|| bad_request("systemUUID is not a UUID"))?;
         let mac = mac_of(ends.peer).or_else(|| read_mac(&given("mac")?));
@@ -34,7 +36,7 @@ impl Server {
         if self.world.hardware_with(&uuid).iter().any(|hardware| self.is_installed(hardware, &mac)) {
             return script(FROM_DISK);
         }
-        let (files, settings) = (BOOT_FILES_PATH, &self.settings);
+        let (files, settings) = (format!("{base}{BOOT_FILES_PATH}"), &self.settings);
         let arguments = [
             format!("initrd={INITRD} quiet panic=10 console=tty0 console=ttyS0,115200"),
             settings.kernel_arguments.join(" "),

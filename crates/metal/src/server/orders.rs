@@ -4,10 +4,10 @@ use anyhow::{Context, Result};
 use http::header::AUTHORIZATION;
 use http::{HeaderMap, StatusCode};
 use slipway_api::metal::BareMetalHardware;
-use slipway_api::metal::hardware::{UNIQUE, Wipe};
+use slipway_api::metal::hardware::Wipe;
 use slipway_api::metal::work::{Action, Step};
 use slipway_metal_protocol::{Job, LONGEST_HOLD, Order, Report, Task, WipeLevel};
-use slipway_operator::Key;
+use slipway_operator::{Key, describe};
 use tokio::time::{Instant, timeout_at};
 
 use super::Server;
@@ -63,23 +63,26 @@ impl Server {
         let (world, all) = (&self.world, self.world.hardware_with(uuid));
         let nothing = if report.job.is_some() { Order::Idle } else { Order::Continue };
         let [hardware] = &all[..] else { return Ok(nothing) };
-        let is_unique = hardware.status.as_ref().is_some_and(|status| status.conditions.holds(UNIQUE));
-        let Some(work) = hardware.work().filter(|work| is_unique && work.agent.as_deref() == Some(digest)) else {
+        let Some(work) = hardware.work().filter(|work| hardware.is_unique() && work.agent.as_deref() == Some(digest))
+        else {
             return Ok(nothing);
         };
         let id = job_id(work);
         match (work.action, work.step) {
             (_, Step::Working) if report.job.as_ref().is_some_and(|job| job.id == id) => Ok(Order::Continue),
             (action, Step::Working) => {
+                let task = if action == Action::Install { self.install(ends, hardware).await } else { wipe(hardware) };
+                world.agents.set_hindrance(digest, task.as_ref().err().map(describe));
+                let task = task?;
                 world.agents.count_sending(digest, &id);
-                let task =
-                    if action == Action::Install { self.install(ends, hardware).await? } else { wipe(hardware)? };
                 Ok(Order::Start(Job { id, task }))
             }
             (Action::Install, Step::Done) => {
                 world.agents.forget(digest);
                 Ok(Order::Reboot)
             }
+            // It is wiped, and its BMC could not switch it off.
+            (Action::Clean, Step::Failed) if !hardware.is_dirty() => Ok(Order::PowerOff),
             _ => Ok(nothing),
         }
     }
@@ -92,12 +95,14 @@ impl Server {
         let disk = hardware.inventory().and_then(|inventory| hardware.spec.image_disk(inventory));
         let image = instance.status.as_ref().and_then(|status| status.image.clone()).context("it has no image")?;
         let own_url = |name| format!("http://{}:{}{IMAGES_PATH}{name}", ends.own, self.settings.http_port());
+        let endpoints =
+            endpoints::as_recorded(world, &instance).context("one of its endpoints has lost its address")?;
         let user_data = user_data(world, &instance).await?;
         Ok(Task::Install {
             disk: inventory::for_agent(disk.context("no disk fits its spec")?),
             url: image.url.or(image.name.map(own_url)).context("its image has no source")?,
             checksum: image.checksum,
-            config_drive: config_drive::files(&instance, &endpoints::of(world, &instance), user_data)?,
+            config_drive: config_drive::files(&instance, &endpoints, user_data)?,
         })
     }
 }

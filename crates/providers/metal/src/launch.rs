@@ -1,22 +1,22 @@
 //! From a Machine to a running instance.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use k8s_openapi::api::core::v1::Secret;
 use kube::api::{ObjectMeta, Patch, PatchParams};
 use kube::{Api, Resource, ResourceExt};
 use slipway_api::Machine;
-use slipway_api::metal::instance::{FINALIZER, IMAGED, Image, InstanceSpec, Phase, SCHEDULED, USER_DATA_KEY};
+use slipway_api::metal::instance::{FINALIZER, IMAGED, Image, InstanceSpec, Phase, SCHEDULED, STALLED, USER_DATA_KEY};
 use slipway_api::metal::{BareMetalInstance, Verdict, node_image_name};
 use slipway_api::names::{MANAGER, label};
-use slipway_operator::awake;
+use slipway_operator::{Key, awake};
 use slipway_provider::{Instance, Join, SoldOut, Underway};
 
 use crate::rack::Class;
 use crate::{MACHINE_LABEL, Metal};
 
-/// How long a Machine shows why its install has failed, before its pods are planned anew.
+/// How long a Machine shows why its install cannot begin or has failed, before its pods are planned anew.
 const TIME_TO_NOTICE: Duration = Duration::from_secs(30);
 
 impl Metal {
@@ -32,20 +32,19 @@ impl Metal {
         let conditions = instance.status.as_ref().map(|status| status.conditions.clone()).unwrap_or_default();
         // Someone else was quicker to its server, or has taken it away.
         ensure!(!instance.is_deleted() && !conditions.is(SCHEDULED, Verdict::False), SoldOut::ForOneCluster);
-        match conditions.get(IMAGED) {
-            Some(failed) if failed.status == Verdict::Error => {
-                let is_old = failed.last_transition_time.as_ref().is_none_or(|at| awake::since(at.0) > TIME_TO_NOTICE);
-                ensure!(!is_old, SoldOut::ForOneCluster);
-                bail!("its server cannot be installed: {}", failed.message)
-            }
-            other => {
-                self.give_user_data(machine, &class, join, &instance).await?;
-                match other.filter(|one| one.reason == "InstanceProvisioning") {
-                    Some(stalled) => bail!("{}", stalled.message),
-                    None => Err(Underway.into()),
-                }
-            }
+        let has_failed = conditions.is(IMAGED, Verdict::Error);
+        if !has_failed {
+            self.give_user_data(machine, &class, join, &instance).await?;
         }
+        let trouble = conditions.get(IMAGED).filter(|one| has_failed || one.reason == STALLED).ok_or(Underway)?;
+        let has_begun = instance.status.as_ref().is_some_and(|status| status.image.is_some());
+        let is_old = trouble.last_transition_time.as_ref().is_none_or(|at| awake::since(at.0) > TIME_TO_NOTICE);
+        if is_old && has_failed {
+            self.server_of(&instance)
+                .inspect(|server| _ = self.failures.lock().insert(Key::of(&**server), Instant::now()));
+        }
+        ensure!(!is_old || (has_begun && !has_failed), SoldOut::ForOneCluster);
+        bail!("its server cannot be installed: {}", trouble.message)
     }
 
     async fn take_server(&self, machine: &Machine, class: &Class, join: &Join) -> Result<BareMetalInstance> {
@@ -56,7 +55,6 @@ impl Metal {
         rack.allow_image(class)?;
         let fitting =
             rack.servers(class).into_iter().filter(|(_, offering, is_free)| *is_free && offering.is_for(machine));
-        // One that has just failed is tried last.
         let chosen = fitting.min_by_key(|(server, ..)| server.work().map(|work| work.since.0));
         let (server, ..) = chosen.ok_or(SoldOut::ForOneCluster)?;
         let image = class.0.image.clone().unwrap_or_else(|| node_image_name(&join.version));

@@ -3,14 +3,16 @@
 mod launch;
 mod rack;
 
+use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use async_trait::async_trait;
 use ipnet::Ipv4Net;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::{Client, ResourceExt};
+use parking_lot::Mutex;
 use serde_json::Value;
 use slipway_api::Machine;
 use slipway_api::condition::{self, Finding};
@@ -29,6 +31,8 @@ pub use crate::rack::Rack;
 
 /// On an instance that is a Machine's.
 const MACHINE_LABEL: &str = "slipway.dev/machine";
+/// Otherwise a bad image would have a server written and wiped without pause.
+const REST_AFTER_FAILURE: Duration = Duration::from_hours(1);
 
 pub struct Metal {
     node_class: CustomResourceDefinition,
@@ -37,6 +41,8 @@ pub struct Metal {
     instances: Cache<BareMetalInstance>,
     /// Set once every cache has filled.
     management: OnceLock<(Cache<slipway_api::Provider>, Cache<Machine>)>,
+    /// When each server last failed to become a node.
+    failures: Mutex<HashMap<Key, Instant>>,
     /// Held while a server is chosen and named in an instance.
     choosing: tokio::sync::Mutex<()>,
 }
@@ -49,6 +55,7 @@ impl Metal {
             hardware: Cache::all(client),
             instances: Cache::all(client),
             management: OnceLock::new(),
+            failures: Mutex::default(),
             choosing: Default::default(),
         }
     }
@@ -64,7 +71,10 @@ impl Metal {
 
     fn rack(&self) -> Result<Rack> {
         let settings = self.object().and_then(|object| object.spec.metal.clone());
+        let mut failures = self.failures.lock();
+        failures.retain(|_, at| at.elapsed() < REST_AFTER_FAILURE);
         Ok(Rack {
+            resting: failures.keys().cloned().collect(),
             settings: settings.context("Provider metal has no spec.metal")?,
             hardware: self.hardware.list(),
             instances: self.instances.list(),

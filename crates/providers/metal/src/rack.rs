@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use slipway_api::Machine;
 use slipway_api::metal::hardware::PRICE_PER_HOUR;
 use slipway_api::metal::instance::InstanceSpec;
+use slipway_api::metal::work::Step;
 use slipway_api::metal::{BareMetalHardware, BareMetalInstance, MetalNodeClassSpec, MetalSettings, PROVIDER};
 use slipway_api::names::label;
 use slipway_api::quantity::{CPU, EPHEMERAL_STORAGE, MEMORY, PODS, Resources};
@@ -31,6 +32,8 @@ pub struct Rack {
     pub hardware: Vec<Arc<BareMetalHardware>>,
     pub instances: Vec<Arc<BareMetalInstance>>,
     pub machines: Vec<Arc<Machine>>,
+    /// Servers that are not offered for now.
+    pub resting: Vec<Key>,
 }
 
 pub struct Class(pub MetalNodeClassSpec);
@@ -90,12 +93,15 @@ impl Rack {
     pub fn servers(&self, class: &Class) -> Vec<(&Arc<BareMetalHardware>, Offering, bool)> {
         let named = |one: &BareMetalInstance| Some(Key::new(&one.namespace()?, one.spec.hardware_name.as_ref()?));
         let promised = HashSet::<Key>::from_iter(self.instances.iter().filter_map(|one| named(one)));
-        let placement = self.placement(class);
+        let (placement, is_set_aside) =
+            (self.placement(class), |key: Key| promised.contains(&key) || self.resting.contains(&key));
         let is_lent =
             |server: &BareMetalHardware| server.namespace().is_some_and(|own| self.settings.namespaces.contains(&own));
         let selected = self.hardware.iter().filter(|server| is_lent(server) && placement.selects(server));
         let described = selected.filter_map(|server| {
-            let is_free = server.is_free() && placement.tolerates(server) && !promised.contains(&Key::of(&**server));
+            let is_sound = server.work().is_none_or(|work| work.step != Step::Failed);
+            let is_free =
+                is_sound && server.is_free() && placement.tolerates(server) && !is_set_aside(Key::of(&**server));
             Some((server, class.offering(server)?, is_free))
         });
         described.collect()

@@ -1,7 +1,7 @@
 //! Networks, endpoints, and what cloud-init makes of them.
 
 use slipway_e2e::tools::{self, run, tool};
-use slipway_metal_protocol::Task;
+use slipway_metal_protocol::{Outcome, Task};
 
 use super::*;
 
@@ -77,6 +77,10 @@ fn cloud_init_reads_a_bond_with_a_vlan_and_addresses_of_both_families_one_from_a
     management.run("delete bmn six --wait=false");
     management.expect_event("six", "NetworkInUse");
     management.run("delete bme --all --wait=false");
+    until("its addresses are kept", || management.run("get events"), |events| events.contains("AddressInUse"));
+    management.run("delete bmi os --wait=false");
+    bed.wait_for("bmh server-1", "/status/work/action", "Clean");
+    agent.finish(&agent.next_job(), Outcome::Done);
     until("only the foreign one is left", || management.names("bme,bmn").len(), |count| *count == 2);
     management.patch(&as_third_party, json!({"status": {"phase": "Deleted"}}));
     wait_until_gone(&bed, "bme");
@@ -98,6 +102,7 @@ fn assert_bad_manifests_are_refused(bed: &Bed) {
         (instance("new", json!({"image": {"name": "../key"}})), "spec.image.name"),
         (network("new", "10.0.0.0/24", ["10.0.1.1", "10.0.0.2", "10.0.0.9"]), "spec.gateway"),
         (network("new", "10.0.0.0/33", ["10.0.0.1", "10.0.0.2", "10.0.0.9"]), "spec.cidr"),
+        (network("new", "10.0.0.0/16", ["10.0.0.1", "10.0.10.2", "10.0.9.9"]), "must not be above end"),
         (object("BareMetalEndpoint", "new", endpoint), "spec.macs"),
     ] {
         let refusal =

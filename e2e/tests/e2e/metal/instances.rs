@@ -59,8 +59,18 @@ fn an_instance_goes_through_its_phases_also_across_a_crash_and_a_dirty_machine_g
     assert_eq!(items(management, "bme")[0]["metadata"]["ownerReferences"][0]["name"], "server-1");
     until("it is not ready", || management.get("bmh server-1"), |it| taints_of(it) == ["not-ready"]);
 
-    // Not even a new record makes it clean.
+    // Not even new records make it clean, whether they come before the old one goes or after.
+    let mut early = hardware(1, json!({"canProvision": false}));
+    early["metadata"]["name"] = json!("early");
+    bed.apply(&early);
+    wait_for_condition(&bed, "bmh early", "Unique", "False", "server-1");
     management.run("delete bmh server-1");
+    assert_eq!(wait_for_condition(&bed, "bmh early", "Unique", "True", "")["status"]["dirty"], true);
+    management.run("delete bmh early");
+    management.run(&format!("annotate bmd {} slipway.dev/forget=", uuid(1)));
+    bed.wait_for(&format!("bmd {}", uuid(1)), "/status/hardware", Value::Null);
+    until("its address is kept", || management.run("get events"), |events| events.contains("AddressInUse"));
+    let agent = machine.boot();
     bed.apply(&hardware(1, json!({})));
     let job = agent.next_job();
     assert!(matches!(&job.task, Task::Wipe { disks, .. } if disks.len() == 1));

@@ -33,8 +33,8 @@ fn the_same_with_addresses_from_dnsmasq() {
         (bed.lan.plug_in(&slipway.path("dhcp"), [198, 51, 100, 2].into()), slipway.path("leases"));
     let mut dnsmasq = tool("dnsmasq");
     dnsmasq.args("--keep-in-foreground --conf-file=/dev/null --pid-file= --port=0 --user=root --no-ping".split(' '));
-    dnsmasq.args("--log-facility=/dev/null --interface=eth0 --dhcp-range=198.51.100.200,198.51.100.250".split(' '));
-    dnsmasq.arg(format!("--dhcp-leasefile={}", leases.display()));
+    dnsmasq.args("--log-facility=- --interface=eth0 --dhcp-range=198.51.100.200,198.51.100.250".split(' '));
+    dnsmasq.arg(format!("--dhcp-leasefile={}", leases.display())).stderr(std::process::Stdio::null());
     let _dnsmasq = Daemon(other_host.within(|| dnsmasq.spawn()).unwrap());
 
     there_and_back(&slipway, &bed, Firmware::Uefi, Bmc::Ipmi(any_port()));

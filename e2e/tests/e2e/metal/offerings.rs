@@ -30,6 +30,7 @@ fn system_time() -> String {
 }
 
 #[test]
+#[ignore = "slow: run by `cargo xtask test --full`"]
 fn a_cluster_fills_its_servers_bursts_to_the_cloud_and_moves_back() {
     let mut slipway = host_or_skip!();
     let bed = start_for_pretenders(&mut slipway, json!({}));
@@ -66,6 +67,20 @@ fn a_cluster_fills_its_servers_bursts_to_the_cloud_and_moves_back() {
     management.run("delete bmi in-the-way");
     until("it has moved back", homes, are_on(["metal"; 3]));
     assert!(!team.run("get events -A").contains("SoldOut"), "more was asked for than there was");
+
+    // A class whose image is missing must not keep pods from the cloud.
+    team.run("scale deployment web --replicas=0");
+    until("no machine is left", || tend(management, &team), Vec::is_empty);
+    wait_until_gone(&bed, "bmi");
+    management.patch("provider metal", json!({"spec": {"metal": {"images": ["custom-*"]}}}));
+    team.patch("metalnodeclass metal", json!({"spec": {"image": "custom-absent"}}));
+    team.run("scale deployment web --replicas=1");
+    until(
+        "a Machine says why",
+        || management.get("machines -A").to_string(),
+        |all| all.contains("no image custom-absent"),
+    );
+    until("the pod is in the cloud", || tend(management, &team), |providers| *providers == ["simulated"]);
 
     slipway.run("delete team");
     wait_until_gone(&bed, "bmi,bme");

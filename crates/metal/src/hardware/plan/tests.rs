@@ -11,6 +11,7 @@ enum Luck {
     NoBoot,
     JobFails,
     Silence,
+    DiskHangs,
     Reboot,
 }
 
@@ -33,7 +34,7 @@ fn play(action: Action, has_bmc: bool, luck: impl IntoIterator<Item = Luck>) -> 
         let luck = luck.next().unwrap_or(Luck::Good);
         (seen.now, seen.waited) = (seen.now + hour * 2, hour * 2);
         seen.goal = Some(Goal { action, instance_uid: None }).filter(|_| action == Action::Install || run.is_dirty);
-        (seen.report, seen.silent_for) = (None, Duration::ZERO);
+        (seen.report, seen.silent_for, seen.stalled_for) = (None, Duration::ZERO, Duration::ZERO);
         if let Some(work) = run.work.as_ref().filter(|work| work.step == Step::Working) {
             let report = |outcome| Some(JobReport { id: job_id(work), done_bytes: 1, total_bytes: 1, outcome });
             match luck {
@@ -41,6 +42,7 @@ fn play(action: Action, has_bmc: bool, luck: impl IntoIterator<Item = Luck>) -> 
                     seen.report = report(Some(Outcome::Failed { fault: AgentFault::DiskFailed, message: "".into() }));
                 }
                 Luck::Silence => seen.silent_for = hour * 2,
+                Luck::DiskHangs => (seen.report, seen.stalled_for) = (report(None), hour * 16),
                 Luck::Reboot => seen.boot = Some(boot(seen.now)),
                 _ => seen.report = report(Some(Outcome::Done)),
             }
@@ -68,7 +70,7 @@ fn play(action: Action, has_bmc: bool, luck: impl IntoIterator<Item = Luck>) -> 
             run.jobs.push(job_id(&after));
         }
         let has_succeeded = seen.report.as_ref().is_some_and(|report| report.outcome == Some(Outcome::Done));
-        let was_dirty = std::mem::replace(&mut run.is_dirty, false);
+        let was_dirty = run.is_dirty;
         run.is_dirty = is_dirty_after(was_dirty, &after);
         assert!(run.is_dirty || !was_dirty || (action == Action::Clean && has_succeeded), "clean without a wipe");
         run.work = Some(after);
@@ -101,6 +103,12 @@ fn a_dead_bmc_is_given_up_and_its_machine_stays_dirty() {
     assert_eq!((run.calls, run.work.unwrap().step, run.is_dirty), (vec![Power::Off; 3], Step::Failed, true));
 }
 
+#[test]
+fn a_disk_that_hangs_is_given_up() {
+    let work = play(Action::Clean, true, [Luck::DiskHangs; 100]).work.unwrap();
+    assert_eq!((work.step, work.fault.unwrap().reason.as_str()), (Step::Failed, "AgentStalled"));
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: proptest::test_runner::RngSeed::Fixed(1), ..ProptestConfig::default() })]
 
@@ -109,7 +117,7 @@ proptest! {
         action in prop::sample::select(&[Action::Install, Action::Clean][..]),
         has_bmc: bool,
         luck in prop::collection::vec(
-            prop::sample::select(&[Luck::Good, Luck::BmcFails, Luck::NoBoot, Luck::JobFails, Luck::Silence, Luck::Reboot][..]),
+            prop::sample::select(&[Luck::Good, Luck::BmcFails, Luck::NoBoot, Luck::JobFails, Luck::Silence, Luck::DiskHangs, Luck::Reboot][..]),
             0..40,
         ),
     ) {

@@ -164,6 +164,7 @@ async fn rack(
     let instances = unless_forbidden(Api::all(client.clone()).list(&all).await, "BareMetalInstance", remarks)?;
     Ok(Some(Rack {
         settings,
+        resting: Vec::new(),
         hardware: hardware.into_iter().flatten().map(Arc::new).collect(),
         instances: instances.into_iter().flatten().map(Arc::new).collect(),
         machines: machines.iter().cloned().map(Arc::new).collect(),
