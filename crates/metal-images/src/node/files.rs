@@ -16,7 +16,6 @@ const FILES: &[(&str, &str)] = files! {
     "cloud.cfg" => "etc/cloud/cloud.cfg",
     "containerd.toml" => "etc/containerd/config.toml",
     "dpkg.cfg" => "etc/dpkg/dpkg.cfg.d/slipway",
-    "ds-identify.cfg" => "etc/cloud/ds-identify.cfg",
     "flannel.link" => "etc/systemd/network/50-flannel.link",
     "fstab" => "etc/fstab",
     "grub-early.cfg" => "slipway-build/grub-early.cfg",

@@ -7,9 +7,9 @@ hostname localhost
 mount --bind root root
 mount -t proc proc root/proc
 mount -t sysfs -o ro sysfs root/sys
-mount -t tmpfs tmpfs root/run
-mount -t tmpfs tmpfs root/dev
-cp -a /dev/null /dev/random /dev/urandom /dev/zero root/dev
+mount -t tmpfs -o mode=755 tmpfs root/run
+mount -t tmpfs -o mode=755 tmpfs root/dev
+cp -R --preserve=mode /dev/null /dev/random /dev/urandom /dev/zero root/dev
 ln -s /proc/self/fd root/dev/fd
 
 inside() {
@@ -55,8 +55,17 @@ choose_units() {
   inside systemctl --quiet enable systemd-networkd.service slipway-restore-images.timer
   # cloud.cfg leaves nothing for cloud-config.service, and containerd loads its own AppArmor profile.
   inside systemctl --quiet mask cloud-config.service apparmor.service apt-daily.timer apt-daily-upgrade.timer \
-    dpkg-db-backup.timer e2scrub_all.timer e2scrub_reap.service modprobe@drm.service
+    dpkg-db-backup.timer e2scrub_all.timer e2scrub_reap.service modprobe@dm_mod.service modprobe@drm.service modprobe@loop.service
   inside systemctl --quiet set-default multi-user.target
+
+  # Generators run at every reload. cloud-init's could miss a config drive that is slow to appear, and gpt-auto would
+  # turn on any swap that it found.
+  mkdir -p root/etc/systemd/system-generators
+  for generator in cloud-init systemd-cryptsetup systemd-gpt-auto systemd-hibernate-resume systemd-integritysetup \
+    systemd-rc-local systemd-run systemd-system-update systemd-sysv systemd-veritysetup; do
+    ln -s /dev/null "root/etc/systemd/system-generators/$generator-generator"
+  done
+  inside systemctl --quiet add-wants multi-user.target cloud-init.target
 }
 
 # What is the build host's, or must differ between machines.
