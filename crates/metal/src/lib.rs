@@ -23,8 +23,8 @@ use std::sync::Arc;
 
 use kube::{Client, ResourceExt};
 use slipway_api::Provider;
-use slipway_api::metal::instance::Phase;
 use slipway_api::metal::BareMetalInstance;
+use slipway_api::metal::instance::Phase;
 use slipway_operator::{Cache, Key, Kind, Queue, Subscription};
 
 pub use crate::images::file_in;

@@ -166,20 +166,32 @@ pub trait Provider: Send + Sync {
 
     /// Gives a cluster's nodes what they need from around them, or repairs it. `ranges` are those of its pods and
     /// Services.
-    async fn connect(&self, cluster_id: &str, ranges: &[Ipv4Net]) -> Result<Finding>;
+    async fn connect(&self, _cluster_id: &str, _ranges: &[Ipv4Net]) -> Result<Finding> {
+        Ok(Finding::yes("Connected"))
+    }
 
     /// Removes what is left of a cluster that has no machines any more, apart from its data.
-    async fn release(&self, cluster_id: &str) -> Result<()>;
+    async fn release(&self, _cluster_id: &str) -> Result<()> {
+        Ok(())
+    }
 
     /// Deletes a released cluster's data.
-    async fn erase(&self, cluster_id: &str) -> Result<()>;
+    async fn erase(&self, _cluster_id: &str) -> Result<()> {
+        Ok(())
+    }
 
-    fn routes(&self) -> Option<&dyn Routes>;
+    fn routes(&self) -> Option<&dyn Routes> {
+        None
+    }
 
     /// `None`: its clusters get theirs from the AddressPools.
-    fn balancers(&self) -> Option<&dyn Balancers>;
+    fn balancers(&self) -> Option<&dyn Balancers> {
+        None
+    }
 
-    fn volumes(&self) -> Option<&dyn Volumes>;
+    fn volumes(&self) -> Option<&dyn Volumes> {
+        None
+    }
 }
 
 /// Not a failure: the provider has taken the request, and will poke the Machine.

@@ -2,6 +2,8 @@
 
 use serde_json::{Value, json};
 use slipway_e2e::ec2::{Account, class_and_pool};
+use slipway_e2e::metal::pretender::Pretender;
+use slipway_e2e::metal::{self, hardware};
 use slipway_e2e::prism::{ELEMENTS, Kind, Prism, Version};
 use slipway_e2e::stand_in::UNINITIALIZED;
 use slipway_e2e::{Kubectl, Slipway, host_or_skip, system, until};
@@ -15,6 +17,7 @@ enum Cloud {
     Simulated,
     Ec2(Account),
     Nutanix(Prism),
+    Metal(Pretender),
 }
 
 /// What the infrastructure itself says of the cluster's one machine.
@@ -65,6 +68,17 @@ fn nutanix_keeps_the_contract() {
     run(&slipway, Cloud::Nutanix(prism), "nutanix", &["LoadBalancers", "Routes", "Volumes"]);
 }
 
+#[test]
+#[ignore = "slow: run by `cargo xtask test --full`"]
+fn metal_keeps_the_contract() {
+    let mut slipway = host_or_skip!();
+    let bed = crate::metal::start_for_pretenders(&mut slipway, json!({}));
+    let (server, _bmc, fields) = crate::metal::behind_bmc(&slipway, 1);
+    let addons = json!({"coreDNS": false, "kubeProxy": false, "podNetwork": false});
+    bed.apply(&list([hardware(1, fields), cluster("team", json!({"providers": ["metal"], "addons": addons}))]));
+    run(&slipway, Cloud::Metal(server), "metal", &["LoadBalancers", "Routes", "Volumes"]);
+}
+
 fn run(slipway: &Slipway, cloud: Cloud, provider: &str, unsupported: &[&str]) {
     let (management, team) = (slipway.management(), slipway.create("team --if-not-exists"));
     let suite = Suite { slipway, cloud, team, cluster_id: slipway.id_of("team") };
@@ -101,6 +115,11 @@ impl Suite<'_> {
             Cloud::Simulated => apply_at_once(&self.team, &simulated_pool("default", json!({}))),
             Cloud::Ec2(_) => apply_at_once(&self.team, &list(class_and_pool("default"))),
             Cloud::Nutanix(_) => apply_at_once(&self.team, &list(crate::nutanix::class_and_pool("default", json!({})))),
+            Cloud::Metal(_) => {
+                let [class, mut pool] = metal::class_and_pool();
+                pool["spec"]["disruption"]["consolidateAfter"] = json!("Never");
+                apply_at_once(&self.team, &list([class, pool]));
+            }
         }
         self.team.apply(&web("web", "hello"));
         let machine = || self.slipway.management().get("machines -A")["items"][0].clone();
@@ -109,7 +128,7 @@ impl Suite<'_> {
         };
         let machine = until("the machine runs", machine, is_known);
         let truth = self.truth(text(&machine["metadata"]["name"]));
-        if matches!(self.cloud, Cloud::Ec2(_) | Cloud::Nutanix(_)) {
+        if matches!(self.cloud, Cloud::Ec2(_) | Cloud::Nutanix(_) | Cloud::Metal(_)) {
             // Their machines have no kubelet here. This is its Node before it is Ready.
             let taints =
                 [UNINITIALIZED, "karpenter.sh/unregistered"].map(|key| json!({"key": key, "effect": "NoSchedule"}));
@@ -140,6 +159,11 @@ impl Suite<'_> {
                 Truth { addresses: vec![text(&address).to_owned()], ..of_own(format!("local://{machine}"), "local") }
             }
             Cloud::Simulated => of_own(format!("simulated://{}/{machine}", self.cluster_id), "us-east-1"),
+            Cloud::Metal(_) => Truth {
+                addresses: vec![text(&items(&self.slipway.management(), "bme")[0]["status"]["address"]["ip"]).into()],
+                zone: "default".to_owned(),
+                ..of_own(format!("metal://default/server-1/{machine}"), "metal")
+            },
             Cloud::Ec2(account) => {
                 let instance = account.instances().remove(0);
                 let [id, zone, address, mark] = [
@@ -222,7 +246,7 @@ impl Suite<'_> {
                 let routes = tables["RouteTables"][0]["Routes"].as_array().unwrap().iter();
                 routes.map(|route| text(&route["DestinationCidrBlock"]).to_owned()).collect()
             }
-            Cloud::Simulated | Cloud::Nutanix(_) => Vec::new(),
+            Cloud::Simulated | Cloud::Nutanix(_) | Cloud::Metal(_) => Vec::new(),
         };
         all.into_iter().filter(|range| range.starts_with("10.244.") && range.ends_with("/24")).collect()
     }
@@ -285,6 +309,11 @@ impl Suite<'_> {
                 account.cloud.call("ec2", "StopInstances", json!({"InstanceIds": [truth.node_name]}));
             }
             Cloud::Nutanix(prism) => prism.patch(Kind::Vm, vm_id(truth), json!({"powerState": "OFF"})),
+            Cloud::Metal(server) => {
+                slipway_rack::Machine::cut_power(server);
+                // Its BMC would otherwise be asked only in five minutes.
+                self.slipway.management().run("annotate bmh server-1 slipway.dev/retry=");
+            }
         }
         self.wait_for_node(truth, "is tainted", |node| has_taint(node, SHUT_DOWN));
         self.slipway.management().patch("cluster team", json!({"spec": {"controllers": {"autoscaler": "Active"}}}));
@@ -300,6 +329,7 @@ impl Suite<'_> {
                 drop(account.cloud.call("ec2", "TerminateInstances", json!({"InstanceIds": [truth.node_name]})))
             }
             Cloud::Nutanix(prism) => prism.remove(Kind::Vm, vm_id(truth)),
+            Cloud::Metal(_) => drop(management.run("delete bmi --all")),
         }
         until(
             "the Node and its Machine are gone",

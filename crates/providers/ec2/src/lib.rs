@@ -36,7 +36,7 @@ use slipway_api::quantity::Resources;
 use slipway_operator::{Key, Queue};
 use slipway_provider::{
     Balancers, CatalogSource, ClassSource, Instance, Join, Management, Offering, Provider, ReadClass, Routes, Scope,
-    Underway, Volumes,
+    Underway,
 };
 
 pub use crate::account::connect_once;
@@ -244,20 +244,12 @@ impl Provider for Ec2 {
         sweep::release(self, cluster_id).await
     }
 
-    async fn erase(&self, _: &str) -> Result<()> {
-        Ok(())
-    }
-
     fn routes(&self) -> Option<&dyn Routes> {
         self.account.link().is_ok_and(|link| !link.settings.route_tables.is_empty()).then_some(self)
     }
 
     fn balancers(&self) -> Option<&dyn Balancers> {
         self.account.may_have_balancers().then_some(self)
-    }
-
-    fn volumes(&self) -> Option<&dyn Volumes> {
-        None
     }
 }
 

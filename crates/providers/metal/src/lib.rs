@@ -9,7 +9,6 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use async_trait::async_trait;
-use ipnet::Ipv4Net;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::{Client, ResourceExt};
 use parking_lot::Mutex;
@@ -22,9 +21,7 @@ use slipway_api::names::SYSTEM_NAMESPACE;
 use slipway_api::provider::{Images, ProviderSpec};
 use slipway_api::quantity::Resources;
 use slipway_operator::{Cache, Key, Queue, describe};
-use slipway_provider::{
-    Balancers, ClassSource, Instance, Join, Management, Offering, Provider, ReadClass, Routes, Scope, Underway, Volumes,
-};
+use slipway_provider::{ClassSource, Instance, Join, Management, Offering, Provider, ReadClass, Scope, Underway};
 
 use crate::rack::Class;
 pub use crate::rack::Rack;
@@ -220,29 +217,5 @@ impl Provider for Metal {
             Some(instance) => self.instances.delete(&instance).await,
             None => Ok(()),
         }
-    }
-
-    async fn connect(&self, _: &str, _: &[Ipv4Net]) -> Result<Finding> {
-        Ok(Finding::yes("Connected"))
-    }
-
-    async fn release(&self, _: &str) -> Result<()> {
-        Ok(())
-    }
-
-    async fn erase(&self, _: &str) -> Result<()> {
-        Ok(())
-    }
-
-    fn routes(&self) -> Option<&dyn Routes> {
-        None
-    }
-
-    fn balancers(&self) -> Option<&dyn Balancers> {
-        None
-    }
-
-    fn volumes(&self) -> Option<&dyn Volumes> {
-        None
     }
 }

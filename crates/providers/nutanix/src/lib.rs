@@ -16,7 +16,6 @@ use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context, Result, ensure};
 use async_trait::async_trait;
-use ipnet::Ipv4Net;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::{CustomResourceExt, ResourceExt};
 use serde_json::Value;
@@ -27,9 +26,7 @@ use slipway_api::provider::{Images, ProviderSpec};
 use slipway_api::quantity::Resources;
 use slipway_nutanix::Sighting;
 use slipway_operator::Queue;
-use slipway_provider::{
-    Balancers, ClassSource, Instance, Join, Management, Offering, Provider, ReadClass, Routes, Scope, Underway, Volumes,
-};
+use slipway_provider::{ClassSource, Instance, Join, Management, Offering, Provider, ReadClass, Scope, Underway};
 
 use crate::blueprint::Blueprint;
 pub use crate::class::Survey;
@@ -188,32 +185,12 @@ impl Provider for Nutanix {
         Err(Underway.into())
     }
 
-    async fn connect(&self, _: &str, _: &[Ipv4Net]) -> Result<Finding> {
-        Ok(Finding::yes("Connected"))
-    }
-
     /// A Prism that is down holds up only the clusters that have used it. What is missed here, upkeep removes.
     async fn release(&self, cluster_id: &str) -> Result<()> {
         match self.connection.link() {
             Ok(link) => lifecycle::remove_category(&link, cluster_id).await,
             Err(_) => Ok(()),
         }
-    }
-
-    async fn erase(&self, _: &str) -> Result<()> {
-        Ok(())
-    }
-
-    fn routes(&self) -> Option<&dyn Routes> {
-        None
-    }
-
-    fn balancers(&self) -> Option<&dyn Balancers> {
-        None
-    }
-
-    fn volumes(&self) -> Option<&dyn Volumes> {
-        None
     }
 }
 

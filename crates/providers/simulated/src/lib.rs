@@ -21,7 +21,7 @@ use slipway_api::Machine;
 use slipway_api::condition::Finding;
 use slipway_api::provider::{Images, ProviderSpec};
 use slipway_api::quantity::{NODES, Resources};
-use slipway_provider::{Balancers, CatalogSource, Instance, Join, Offering, Provider, Routes, Scope, SoldOut, Volumes};
+use slipway_provider::{CatalogSource, Instance, Join, Offering, Provider, Scope, SoldOut};
 
 use crate::class::Class;
 use crate::shelf::Shelf;
@@ -117,26 +117,6 @@ impl Provider for Simulated {
 
     async fn connect(&self, _: &str, _: &[Ipv4Net]) -> Result<Finding> {
         Ok(Finding::yes("Simulated"))
-    }
-
-    async fn release(&self, _: &str) -> Result<()> {
-        Ok(())
-    }
-
-    async fn erase(&self, _: &str) -> Result<()> {
-        Ok(())
-    }
-
-    fn routes(&self) -> Option<&dyn Routes> {
-        None
-    }
-
-    fn balancers(&self) -> Option<&dyn Balancers> {
-        None
-    }
-
-    fn volumes(&self) -> Option<&dyn Volumes> {
-        None
     }
 }
 

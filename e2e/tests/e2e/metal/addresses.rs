@@ -85,6 +85,11 @@ fn cloud_init_reads_a_bond_with_a_vlan_and_addresses_of_both_families_one_from_a
     management.patch(&as_third_party, json!({"status": {"phase": "Deleted"}}));
     wait_until_gone(&bed, "bme");
 
+    for example in ["provider", "hardware"] {
+        let file = format!("{}/../examples/metal/{example}.yaml", env!("CARGO_MANIFEST_DIR"));
+        let line = "apply --server-side --force-conflicts --dry-run=server -n kube-public -f";
+        management.attempt(line, &[&file], b"").unwrap();
+    }
     assert_bad_manifests_are_refused(&bed);
 }
 

@@ -24,7 +24,7 @@ use crate::rehearsal::items;
 const IMAGED: &str = "InstanceImaged";
 
 /// Starts Slipway for pretenders, with a default image. `settings` are merged over that.
-fn start_for_pretenders(slipway: &mut Slipway, settings: Value) -> Bed {
+pub fn start_for_pretenders(slipway: &mut Slipway, settings: Value) -> Bed {
     let mut all = pretender::settings();
     all["defaultImage"] = json!({"url": "http://images.invalid/os.raw", "checksum": format!("sha256:{:064}", 0)});
     json_patch::merge(&mut all, &settings);
@@ -36,7 +36,7 @@ fn any_port() -> std::net::SocketAddr {
 }
 
 /// Pretender `number` behind a real IPMI emulator, and the fields of its BareMetalHardware. It is off.
-fn behind_bmc(slipway: &Slipway, number: u16) -> (Pretender, Emulator, Value) {
+pub fn behind_bmc(slipway: &Slipway, number: u16) -> (Pretender, Emulator, Value) {
     let machine = Pretender::new(Identity::of(number), |_, _| {});
     let bmc = bmc_for(slipway, number, &machine, any_port());
     let fields = json!({"bmc": {"address": bmc.address(), "credentialsSecret": "bmc"}});
