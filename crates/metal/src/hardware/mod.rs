@@ -84,10 +84,8 @@ impl Controller {
         let found = discovery.as_ref().and_then(|discovery| discovery.status.as_ref());
         status.is_dirty |= found.is_some_and(|found| found.is_dirty);
         let is_asked = |annotation: &str| hardware.annotations().contains_key(annotation);
-        if let Some(found) = found.filter(|found| found.hardware.is_some()) {
-            if status.hardware.is_none() || is_asked(ACCEPT_INVENTORY) {
-                status.hardware.clone_from(&found.hardware);
-            }
+        if status.hardware.is_none() || is_asked(ACCEPT_INVENTORY) {
+            status.hardware = found.and_then(|found| found.hardware.clone()).or(status.hardware);
         }
         if is_asked(RETRY) || is_asked(ACCEPT_INVENTORY) {
             status.work.take_if(|work| work.step == Step::Failed);

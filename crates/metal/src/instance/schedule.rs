@@ -17,6 +17,8 @@ use super::{Controller, holds};
 /// Only keeps the counts in its condition true. A machine that becomes free wakes it at once.
 const RECOUNT: Duration = Duration::from_secs(60);
 
+type Test<'a> = dyn Fn(&BareMetalHardware) -> bool + 'a;
+
 impl Controller {
     /// The machine's record is written first, and is found again after a crash.
     pub(super) async fn schedule(&self, instance: &BareMetalInstance, status: &mut InstanceStatus) -> Result<Next> {
@@ -52,7 +54,7 @@ impl Controller {
 
 /// The one that has been left alone longest, so that a machine which has just failed is tried last.
 fn choose<'a>(spec: &InstanceSpec, all: &'a [Arc<BareMetalHardware>]) -> Result<&'a Arc<BareMetalHardware>, String> {
-    let tests: [(&str, &dyn Fn(&BareMetalHardware) -> bool); 6] = [
+    let tests: [(&str, &Test); 6] = [
         ("did not match the selector", &|one| spec.selects(one)),
         ("in use", &|one| one.instance_ref().is_none()),
         ("unschedulable", &|one| one.is_schedulable()),

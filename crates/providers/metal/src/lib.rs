@@ -172,12 +172,16 @@ impl Provider for Metal {
     }
 
     async fn accompany(&self, scope: Arc<Scope>) {
-        let (for_hardware, for_instances) = (scope.clone(), scope);
-        // Progress changes nothing that can be bought.
-        let is_busy = |server: &BareMetalHardware| server.work().is_some_and(|work| work.step == Step::Working);
+        let rouse_if = move |matters: bool| {
+            if matters {
+                scope.rouse();
+            }
+        };
+        let likewise = rouse_if.clone();
         let _subscriptions = [
-            self.hardware.observe(move |server| (!is_busy(server)).then(|| for_hardware.rouse()).unwrap_or_default()),
-            self.instances.observe(move |one| one.is_deleted().then(|| for_instances.rouse()).unwrap_or_default()),
+            // Progress changes nothing that can be bought.
+            self.hardware.observe(move |server| rouse_if(server.work().is_none_or(|work| work.step != Step::Working))),
+            self.instances.observe(move |instance| likewise(instance.is_deleted())),
         ];
         std::future::pending().await
     }
