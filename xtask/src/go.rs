@@ -10,6 +10,8 @@ pub const KINE: &str = "e2e/kine";
 pub const KONNECTIVITY: &str = "e2e/konnectivity";
 pub const KARPENTER: &str = "bench/karpenter";
 pub const GATEWAY_API: &str = "sigs.k8s.io/gateway-api@v1.6.3";
+/// Optimisation and debugging information would only take time.
+const QUICKLY: &str = "-gcflags=all=-N -l -dwarf=false";
 
 /// A module, and the root of a Go that is new enough for it.
 pub struct Go {
@@ -30,7 +32,7 @@ impl Go {
     }
 
     pub fn lint(&self) -> Outcome {
-        run(self.tool("go").args(["vet", "./..."]))?;
+        run(self.tool("go").args(["vet", QUICKLY, "./..."]))?;
         let changes = output(self.tool("gofmt").args(["-l", "."]))?;
         if changes.is_empty() { Ok(()) } else { Err(format!("run gofmt in {} on:\n{changes}", self.module).into()) }
     }
@@ -45,10 +47,9 @@ impl Go {
         Ok(Path::new(&output(self.tool("go").args(["env", "GOMODCACHE"]))?).join(module))
     }
 
-    /// Builds the module's tools into a file, or into a directory that ends in a slash. Optimisation and debugging
-    /// information would only take time.
+    /// Builds the module's tools into a file, or into a directory that ends in a slash.
     pub fn build_tool(&self, program: &Path) -> Outcome {
-        let quickly = ["-gcflags=all=-N -l -dwarf=false", "-ldflags=-s -w", "-buildvcs=false"];
+        let quickly = [QUICKLY, "-ldflags=-s -w", "-buildvcs=false"];
         // Part of flannel is C.
         run(self
             .tool("go")

@@ -21,29 +21,40 @@ pub fn agent() -> Outcome<PathBuf> {
 /// The BMC emulators, and the two images unless they are up to date. Slipway's programs must have been fetched.
 pub fn prepare(slipway: &Path) -> Outcome {
     packages::ensure(FOR_METAL)?;
-    let (tools, sources) = (target_dir()?.join("test-tools"), workspace().join("crates/metal-images/src"));
     unpacked::ipmi_sim(&target_dir()?)?;
-    python::sushy(&target_dir()?)?;
-    let (dir, agent) = (tools.join("metal"), agent()?);
-    let build = |what: &str| {
-        let mut command = as_root(slipway);
-        command.args(["metal", what, "--metal-dir"]).arg(&dir);
-        command
-    };
+    let dir = target_dir()?.join("test-tools/metal");
     fs::create_dir_all(&dir)?;
-    if newest(&dir.join("boot")) < newest(&agent).max(newest(&sources)) {
-        // For a benchmark, which runs it beside a script.
-        fs::copy(&agent, dir.join(AGENT))?;
-        run(build("boot-image").arg("--agent").arg(&agent))?;
+    std::thread::scope(|scope| {
+        // It keeps only one core busy.
+        let node = scope.spawn(|| node_image(slipway, &dir).map_err(|error| error.to_string()));
+        python::sushy(&target_dir()?)?;
+        boot_image(slipway, &dir)?;
+        Ok(node.join().map_err(|_| "the build of the node image has panicked")??)
+    })
+}
+
+fn boot_image(slipway: &Path, dir: &Path) -> Outcome {
+    let agent = agent()?;
+    if newest(&dir.join("boot")) > newest(&agent).max(newest_recipe()) {
+        return Ok(());
     }
-    if newest(&dir.join("images")) < newest(&sources) {
-        let helper = slipway.with_file_name("fetch-test-tools");
-        go::Go::find(go::FLANNEL, || Ok(helper.clone()))?.build_tool(&tools.join("flannel/flanneld"))?;
-        let flannel = dir.join("flannel.tar");
-        run(Command::new(helper).arg("flannel").arg(&flannel))?;
-        run(build("node-image").arg("--preload").arg(flannel))?;
+    // For a benchmark, which runs it beside a script.
+    fs::copy(&agent, dir.join(AGENT))?;
+    run(as_root(slipway).args(["metal", "boot-image", "--metal-dir"]).arg(dir).arg("--agent").arg(agent))
+}
+
+fn node_image(slipway: &Path, dir: &Path) -> Outcome {
+    if newest(&dir.join("images")) > newest_recipe() {
+        return Ok(());
     }
-    Ok(())
+    let (helper, flannel) = (slipway.with_file_name("fetch-test-tools"), dir.join("flannel.tar"));
+    go::Go::find(go::FLANNEL, || Ok(helper.clone()))?.build_tool(&dir.with_file_name("flannel/flanneld"))?;
+    run(Command::new(helper).arg("flannel").arg(&flannel))?;
+    run(as_root(slipway).args(["metal", "node-image", "--metal-dir"]).arg(dir).arg("--preload").arg(flannel))
+}
+
+fn newest_recipe() -> Option<SystemTime> {
+    newest(&workspace().join("crates/metal-images/src"))
 }
 
 /// When a file, or the latest of those under a directory, was changed. Work in progress is hidden, and does not count.

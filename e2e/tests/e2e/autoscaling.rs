@@ -128,6 +128,7 @@ fn a_tenant_cannot_forge_its_way_past_its_limits_or_to_another_s_machine() {
 }
 
 #[test]
+#[ignore = "slow: run by `cargo xtask test --full`"]
 fn a_bad_pool_or_a_node_that_never_starts_is_named_and_holds_nothing_up() {
     let mut slipway = host_or_skip!();
     slipway.up();

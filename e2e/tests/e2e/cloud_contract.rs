@@ -48,6 +48,7 @@ fn local_keeps_the_contract() {
 }
 
 #[test]
+#[ignore = "slow: run by `cargo xtask test --full`"]
 fn simulated_keeps_the_contract() {
     let mut slipway = host_or_skip!();
     start(&mut slipway);
@@ -55,6 +56,7 @@ fn simulated_keeps_the_contract() {
 }
 
 #[test]
+#[ignore = "slow: run by `cargo xtask test --full`"]
 fn ec2_keeps_the_contract() {
     let mut slipway = host_or_skip!();
     let (account, _) = crate::ec2::start_on_ec2(&mut slipway);
@@ -62,6 +64,7 @@ fn ec2_keeps_the_contract() {
 }
 
 #[test]
+#[ignore = "slow: run by `cargo xtask test --full`"]
 fn nutanix_keeps_the_contract() {
     let mut slipway = host_or_skip!();
     let (prism, _) = crate::nutanix::start_on_nutanix(&mut slipway, Version::V4_2);
@@ -72,8 +75,8 @@ fn nutanix_keeps_the_contract() {
 #[ignore = "slow: run by `cargo xtask test --full`"]
 fn metal_keeps_the_contract() {
     let mut slipway = host_or_skip!();
-    let bed = crate::metal::start_for_pretenders(&mut slipway, json!({}));
-    let (server, _bmc, fields) = crate::metal::behind_bmc(&slipway, 1);
+    let bed = crate::bare_metal::start_for_pretenders(&mut slipway, json!({}));
+    let (server, _bmc, fields) = crate::bare_metal::behind_bmc(&slipway, 1);
     let addons = json!({"coreDNS": false, "kubeProxy": false, "podNetwork": false});
     bed.apply(&list([hardware(1, fields), cluster("team", json!({"providers": ["metal"], "addons": addons}))]));
     run(&slipway, Cloud::Metal(server), "metal", &["LoadBalancers", "Routes", "Volumes"]);

@@ -137,6 +137,7 @@ fn load(slipway: &Slipway, file: &Path, flags: &[&str]) -> Result<String, (i32, 
 }
 
 #[test]
+#[ignore = "slow: run by `cargo xtask test --full`"]
 fn loaded_archives_reach_present_and_future_nodes_of_their_cluster_alone() {
     let mut slipway = host_or_skip!();
     NetNamespace::isolate_thread_mounts().unwrap();

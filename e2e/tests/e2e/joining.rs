@@ -42,6 +42,7 @@ END
 ";
 
 #[test]
+#[ignore = "slow: run by `cargo xtask test --full`"]
 fn a_kubelet_joins_with_only_its_user_data() {
     let mut slipway = host_or_skip!();
     slipway.up();

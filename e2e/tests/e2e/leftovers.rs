@@ -14,6 +14,7 @@ use slipway_host::files::entries;
 use crate::manifests::*;
 
 #[test]
+#[ignore = "slow: run by `cargo xtask test --full`"]
 fn delete_and_purge_leave_no_process_mount_cgroup_link_or_key() {
     let mut slipway = host_or_skip!();
     let host = HostNetwork::now();

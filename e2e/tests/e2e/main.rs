@@ -8,6 +8,8 @@ mod availability;
 mod aws_calls;
 mod bad_input;
 mod balancers;
+// Tests start in the order of their names, and this has the longest.
+mod bare_metal;
 mod cgroup_v2;
 mod cloud_contract;
 mod cloud_controller;
@@ -21,7 +23,6 @@ mod isolation;
 mod joining;
 mod leftovers;
 mod manifests;
-mod metal;
 mod node_pools;
 mod nutanix;
 mod overlay;

@@ -12,6 +12,7 @@ use crate::manifests::{default_class, list};
 const EXAMPLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../shared/data/karpenter/examples/v1");
 
 #[test]
+#[ignore = "slow: run by `cargo xtask test --full`"]
 fn pools_are_validated_alike_with_and_without_an_api_server() {
     let mut slipway = host_or_skip!();
     slipway.up();

@@ -36,6 +36,7 @@ fn pods_by(team: &Kubectl, app: &str, key: &str) -> BTreeMap<String, usize> {
 }
 
 #[test]
+#[ignore = "slow: run by `cargo xtask test --full`"]
 fn karpenter_s_example_workloads_are_bound() {
     let (Some(catalog), Some(examples)) =
         (shared_data("catalog/ec2-us-east-1.csv"), shared_data("karpenter/examples/workloads"))

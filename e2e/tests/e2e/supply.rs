@@ -37,6 +37,7 @@ fn what_is_sold_out_gives_way_to_the_next_best_and_then_to_another_provider() {
 }
 
 #[test]
+#[ignore = "slow: run by `cargo xtask test --full`"]
 fn a_type_that_is_smaller_than_promised_is_launched_once() {
     let mut slipway = host_or_skip!();
     let team = start(&mut slipway);
@@ -60,6 +61,7 @@ fn a_type_that_is_smaller_than_promised_is_launched_once() {
 }
 
 #[test]
+#[ignore = "slow: run by `cargo xtask test --full`"]
 fn a_static_pool_keeps_its_replicas_whatever_the_pods() {
     let mut slipway = host_or_skip!();
     let team = start(&mut slipway);
@@ -86,6 +88,7 @@ fn a_static_pool_keeps_its_replicas_whatever_the_pods() {
 }
 
 #[test]
+#[ignore = "slow: run by `cargo xtask test --full`"]
 fn nodes_are_not_bought_without_end_for_a_pod_that_they_turn_away() {
     let mut slipway = host_or_skip!();
     let (team, mut pool) = (start(&mut slipway), pool_of_class("slow"));

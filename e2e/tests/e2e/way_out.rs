@@ -114,6 +114,7 @@ fn pods_reach_the_internet_and_not_the_host_whatever_happens_to_resolvers_firewa
 }
 
 #[test]
+#[ignore = "slow: run by `cargo xtask test --full`"]
 fn a_docker_that_starts_later_keeps_its_forwarding() {
     let mut slipway = host_or_skip!();
     let _internet = Internet::around(&slipway);

@@ -131,6 +131,7 @@ fn a_departing_node_keeps_its_connections_until_they_end() {
 }
 
 #[test]
+#[ignore = "slow: run by `cargo xtask test --full`"]
 fn the_api_server_calls_webhooks_and_aggregated_apis_in_pods() {
     let mut slipway = host_or_skip!();
     slipway.up();

@@ -13,6 +13,7 @@ use crate::manifests::*;
 const FINALIZER: &str = "service.kubernetes.io/load-balancer-cleanup";
 
 #[test]
+#[ignore = "slow: run by `cargo xtask test --full`"]
 fn no_address_is_given_twice_across_pools_clusters_and_restarts_and_a_freed_one_goes_to_who_waits() {
     let mut slipway = host_or_skip!();
     slipway.up();
@@ -86,6 +87,7 @@ fn no_address_is_given_twice_across_pools_clusters_and_restarts_and_a_freed_one_
 }
 
 #[test]
+#[ignore = "slow: run by `cargo xtask test --full`"]
 fn the_addresses_of_an_older_state_directory_move_into_pool_local() {
     let mut slipway = host_or_skip!();
     slipway.up();

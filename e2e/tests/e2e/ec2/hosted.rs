@@ -161,6 +161,7 @@ fn each_generation_launches_is_replaced_for_a_new_image_and_is_drained_when_inte
 }
 
 #[test]
+#[ignore = "slow: run by `cargo xtask test --full`"]
 fn clusters_that_share_route_tables_get_pod_ranges_of_their_own() {
     let mut slipway = host_or_skip!();
     slipway.up();

@@ -63,6 +63,7 @@ fn install(cluster: &Kubectl, kinds: Vec<Value>) {
 }
 
 #[test]
+#[ignore = "slow: run by `cargo xtask test --full`"]
 fn kamaji_s_samples_are_accepted_and_mistakes_are_refused_by_field() {
     let mut slipway = host_or_skip!();
     slipway.up();

@@ -94,6 +94,7 @@ fn cloud_init_reads_a_bond_with_a_vlan_and_addresses_of_both_families_one_from_a
 }
 
 fn assert_bad_manifests_are_refused(bed: &Bed) {
+    bed.apply(&instance("idle", json!({"hardwareSelector": {"rack": "1"}})));
     let nic = |name: &str, primary: bool| json!({"name": name, "primary": primary, "networkRef": network_ref("lan")});
     let endpoint = json!({"primary": true, "macs": "nonsense", "networkRef": network_ref("lan")});
     let bmc = json!({"address": "ipmi://admin:secret@host", "credentialsSecret": "bmc"});
@@ -102,7 +103,7 @@ fn assert_bad_manifests_are_refused(bed: &Bed) {
         (hardware(2, json!({"nics": [nic("a", true), nic("b", true)]})), "exactly one must be primary"),
         (hardware(2, json!({"nics": [nic("a", true), nic("a", false)]})), "their names must differ"),
         (hardware(2, json!({"bmc": bmc})), "spec.bmc.address"),
-        (instance("os", json!({"hardwareSelector": {"rack": "2"}})), "cannot be changed"),
+        (instance("idle", json!({"hardwareSelector": {"rack": "2"}})), "cannot be changed"),
         (instance("new", json!({"image": {"url": "http://images.invalid/a"}})), "a url needs a checksum"),
         (instance("new", json!({"image": {"name": "../key"}})), "spec.image.name"),
         (network("new", "10.0.0.0/24", ["10.0.1.1", "10.0.0.2", "10.0.0.9"]), "spec.gateway"),
