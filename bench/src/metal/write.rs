@@ -27,10 +27,6 @@ pub fn run(mut slipway: Slipway) {
     let dd = "dd of=/dev/vda bs=1M iflag=fullblock conv=fsync";
     let ways = [
         ("wget | dd", format!("wget -qO- {url} | {dd}")),
-        (
-            "wget | dd, with sha256sum",
-            format!("sha256sum </run/copy & wget -qO- {url} | tee /run/copy | {dd} && wait $!"),
-        ),
         ("the agent without a checksum", format!("/agent write {url} FIRST")),
         ("the agent", format!("/agent write {url} FIRST {}", image["checksum"].as_str().unwrap())),
     ];
@@ -40,8 +36,7 @@ pub fn run(mut slipway: Slipway) {
              read -r ended _ </proc/uptime\necho took: {way} $began $ended\n"
         )
     });
-    let script =
-        format!("#!/bin/sh\nmkfifo /run/copy\n{}echo finished\nsleep 9999\n", String::from_iter(timed).repeat(ROUNDS));
+    let script = format!("#!/bin/sh\n{}echo finished\nsleep 9999\n", String::from_iter(timed).repeat(ROUNDS));
     replace_agent(&slipway, &bed, &script);
 
     let server = bed.server(spec(1, Firmware::Bios, Bmc::None));
@@ -56,7 +51,7 @@ pub fn run(mut slipway: Slipway) {
     let zeros = bytes.chunks(64 << 10).filter(|block| block.iter().all(|byte| *byte == 0)).count() >> 4;
     println!("the node image as a raw file of {} MiB, {zeros} of them zeros", bytes.len() >> 20);
     ways.iter().enumerate().for_each(|(way, (name, _))| println!("    {name}: {}", spread(&seconds(way))));
-    report("the agent, which verifies the checksum", median(&seconds(3)) / median(&seconds(0)), 1.0, "times wget | dd");
+    report("the agent, which verifies the checksum", median(&seconds(2)) / median(&seconds(0)), 1.0, "times wget | dd");
 }
 
 /// Serves a boot image with a second archive, in which the agent is at `/agent` and `script` in its place.
