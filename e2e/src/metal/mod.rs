@@ -94,9 +94,7 @@ impl Bed {
     /// Puts a file among Slipway's images, and returns how an instance names it.
     pub fn add_image(&self, name: &str, bytes: &[u8]) -> Value {
         fs::write(self.dir.join("images").join(name), bytes).unwrap();
-        let digest = ring::digest::digest(&ring::digest::SHA256, bytes);
-        let digits: String = digest.as_ref().iter().map(|byte| format!("{byte:02x}")).collect();
-        json!({"name": name, "checksum": format!("sha256:{digits}")})
+        json!({"name": name, "checksum": format!("sha256:{}", slipway_programs::sha256(bytes))})
     }
 }
 

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use anyhow::Result;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::{Resource, ResourceExt};
-use ring::digest::{SHA256, digest};
 use slipway_api::metal::hardware::NicSpec;
 use slipway_api::metal::network::{ENDPOINT_FINALIZER, EndpointBond, EndpointSpec, INSTANCE_LABEL, NIC_LABEL, phase};
 use slipway_api::metal::{BareMetalEndpoint, BareMetalHardware, BareMetalInstance, Inventory};
 use slipway_operator::Key;
+use slipway_programs::sha256;
 
 use crate::world::World;
 
@@ -76,7 +76,7 @@ fn wanted(instance: &BareMetalInstance, nics: &[NicSpec], inventory: &Inventory)
             };
             // The same wish always has the same name, so it is never made twice.
             let identity = serde_json::json!([instance.uid(), nic.name, all.len(), spec]).to_string();
-            let suffix = hex::encode(&digest(&SHA256, identity.as_bytes()).as_ref()[..5]);
+            let suffix = &sha256(identity.as_bytes())[..10];
             let mut endpoint = BareMetalEndpoint::new(&format!("{short_name}{suffix}"), spec);
             let labels = [(INSTANCE_LABEL, short_name), (NIC_LABEL, &nic.name)];
             endpoint.labels_mut().extend(labels.map(|(key, value)| (key.to_owned(), value.to_owned())));

@@ -8,11 +8,12 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use slipway_api::metal::discovery::{Boot, Conflict, DiscoverySpec};
 use slipway_api::metal::{BareMetalDiscovery, is_placeholder};
 use slipway_metal_protocol::Hello;
+use slipway_programs::sha256;
 
 use super::Server;
 use super::boot::{mac_of, read_uuid};
 use super::http::{Answer, Ends, Refusal, bad_request, whole};
-use super::keys::{Ticket, sha256};
+use super::keys::Ticket;
 use crate::inventory::{self, MOST_PARTS};
 
 const MOST_DISCOVERIES: usize = 10_000;

@@ -9,13 +9,13 @@ use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
 use kube::api::{ObjectMeta, PostParams};
 use kube::{Api, Client};
-use ring::digest::{SHA256, digest};
 use ring::hmac;
 use ring::rand::{SystemRandom, generate};
 use rustls::ServerConfig;
 use rustls::pki_types::PrivateKeyDer;
 use rustls::server::NoServerSessionStorage;
 use slipway_api::names::SYSTEM_NAMESPACE;
+use slipway_programs::sha256;
 use tokio_rustls::TlsAcceptor;
 
 const SECRET: &str = "slipway-metal-keys";
@@ -35,10 +35,6 @@ pub struct Ticket {
     pub uuid: String,
     pub mac: String,
     pub issued: Timestamp,
-}
-
-pub fn sha256(bytes: &[u8]) -> String {
-    hex::encode(digest(&SHA256, bytes))
 }
 
 impl Keys {

@@ -8,12 +8,12 @@ use slipway_api::metal::hardware::Wipe;
 use slipway_api::metal::work::{Action, Step};
 use slipway_metal_protocol::{Job, LONGEST_HOLD, Order, Report, Task, WipeLevel};
 use slipway_operator::{Key, describe};
+use slipway_programs::sha256;
 use tokio::time::{Instant, timeout_at};
 
 use super::Server;
 use super::boot::{mac_of, read_uuid};
 use super::http::{Answer, Ends, IMAGES_PATH, Refusal, bad_request, whole};
-use super::keys::sha256;
 use crate::hardware::plan::job_id;
 use crate::instance::{endpoints, user_data};
 use crate::{config_drive, inventory};

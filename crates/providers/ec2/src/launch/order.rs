@@ -66,15 +66,7 @@ impl Order {
 
 async fn hosted(join: Option<&Join>) -> Result<Option<Hosted>> {
     let Some(join) = join else { return Ok(None) };
-    Ok(Some(Hosted {
-        server: join.server.clone(),
-        authority_pem: join.authority_pem.clone(),
-        token: (join.bootstrap_token)().await?,
-        dns_address: join.dns_address,
-        cluster_domain: join.cluster_domain.clone(),
-        pod_range: join.pod_range,
-        pod_network: join.pod_network,
-    }))
+    join.cluster().await.map(Some)
 }
 
 /// An attached cluster's instances get Karpenter's tags too, so that it can take them back.
