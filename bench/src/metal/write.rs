@@ -20,15 +20,17 @@ pub fn run(mut slipway: Slipway) {
     let bed = Bed::start(&mut slipway, json!({}));
     let (packed, raw) = (bed.dir.join("images").join(node_image_name(DEFAULT_VERSION)), slipway.path("node.raw"));
     output_of(tool("qemu-img").args(["convert", "-O", "raw"]).arg(packed).arg(&raw));
-    let bytes = fs::read(raw).unwrap();
+    let bytes = fs::read(&raw).unwrap();
     let image = bed.add_image("node.raw", &bytes);
+    let sha512 = output_of(tool("sha512sum").arg(raw));
 
     let url = format!("http://{HOST}:{HTTP_PORT}/images/node.raw");
     let dd = "dd of=/dev/vda bs=1M iflag=fullblock conv=fsync";
     let ways = [
         ("wget | dd", format!("wget -qO- {url} | {dd}")),
         ("the agent without a checksum", format!("/agent write {url} FIRST")),
-        ("the agent", format!("/agent write {url} FIRST {}", image["checksum"].as_str().unwrap())),
+        ("the agent with SHA-256", format!("/agent write {url} FIRST {}", image["checksum"].as_str().unwrap())),
+        ("the agent with SHA-512", format!("/agent write {url} FIRST sha512:{}", &sha512[..128])),
     ];
     let timed = ways.iter().enumerate().map(|(way, (_, command))| {
         format!(
@@ -51,7 +53,9 @@ pub fn run(mut slipway: Slipway) {
     let zeros = bytes.chunks(64 << 10).filter(|block| block.iter().all(|byte| *byte == 0)).count() >> 4;
     println!("the node image as a raw file of {} MiB, {zeros} of them zeros", bytes.len() >> 20);
     ways.iter().enumerate().for_each(|(way, (name, _))| println!("    {name}: {}", spread(&seconds(way))));
-    report("the agent, which verifies the checksum", median(&seconds(2)) / median(&seconds(0)), 1.0, "times wget | dd");
+    for (way, (name, _)) in ways.iter().enumerate().skip(1) {
+        report(name, median(&seconds(way)) / median(&seconds(0)), 1.0, "times wget | dd");
+    }
 }
 
 /// Serves a boot image with a second archive, in which the agent is at `/agent` and `script` in its place.

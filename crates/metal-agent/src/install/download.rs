@@ -7,10 +7,10 @@ use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender, SyncSender};
 use std::time::Duration;
 
-use ring::digest::{Algorithm, Context, SHA256, SHA512};
 use ureq::http::{StatusCode, Uri};
 use ureq::{Agent, Body};
 
+use super::checksum::Checksum;
 use crate::failure::Result;
 use crate::http::{self, Trust};
 use crate::{Failure, Machine, Progress};
@@ -18,24 +18,6 @@ use crate::{Failure, Machine, Progress};
 const CHUNK_BYTES: usize = 1 << 20;
 const CHUNKS_AHEAD: usize = 8;
 const STOP_CHECK_INTERVAL: Duration = Duration::from_millis(50);
-
-#[derive(Clone)]
-struct Checksum {
-    algorithm: &'static Algorithm,
-    digest: Vec<u8>,
-}
-
-impl Checksum {
-    fn parse(text: &str) -> Option<Self> {
-        let (algorithm, digest) = match text.split_once(':')? {
-            ("sha256", digest) => (&SHA256, digest),
-            ("sha512", digest) => (&SHA512, digest),
-            _ => return None,
-        };
-        let digest = hex::decode(digest).ok().filter(|digest| digest.len() == algorithm.output_len())?;
-        Some(Self { algorithm, digest })
-    }
-}
 
 /// Where an image comes from. It displays without the URL's user and query.
 #[derive(Clone)]
@@ -138,7 +120,7 @@ impl Source {
 
     fn pass_on(&self, body: Body, send: impl Fn(Vec<u8>) -> Result<()>, spare: &Receiver<Vec<u8>>) -> Result<()> {
         let mut body = body.into_reader();
-        let mut hash = self.checksum.as_ref().map(|checksum| (Context::new(checksum.algorithm), &checksum.digest));
+        let mut checksum = self.checksum.clone();
         let mut length = CHUNK_BYTES;
         while length == CHUNK_BYTES {
             let mut chunk = spare.try_recv().unwrap_or_default();
@@ -156,11 +138,10 @@ impl Source {
                 }
             }
             chunk.truncate(length);
-            hash.iter_mut().for_each(|(hash, _)| hash.update(&chunk));
+            checksum.iter_mut().for_each(|checksum| checksum.update(&chunk));
             send(chunk)?;
         }
-        if let Some((hash, expected)) = hash {
-            let [found, expected] = [hash.finish().as_ref(), expected].map(hex::encode);
+        if let Some([found, expected]) = checksum.map(Checksum::found_and_expected) {
             require!(found == expected, ChecksumMismatch, "{self} has the checksum {found}, not {expected}");
         }
         Ok(())

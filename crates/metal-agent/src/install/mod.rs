@@ -1,5 +1,6 @@
 //! Writes an image and a config drive, in an order that leaves a disk either complete or unbootable.
 
+mod checksum;
 mod config_drive;
 mod download;
 mod layout;
