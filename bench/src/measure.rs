@@ -9,9 +9,14 @@ pub fn report(what: &str, measured: f64, most: f64, unit: &str) {
 
 /// One of the sizes in a process's status, such as `VmRSS`.
 pub fn mebibytes(pid: u32, size: &str) -> f64 {
-    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
-    let line = status.lines().find(|line| line.starts_with(size)).unwrap();
-    line.split_whitespace().nth(1).unwrap().parse::<f64>().unwrap() / 1024.0
+    try_mebibytes(pid, size).unwrap()
+}
+
+/// `None` once the process has ended.
+pub fn try_mebibytes(pid: u32, size: &str) -> Option<f64> {
+    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
+    let line = status.lines().find(|line| line.starts_with(size))?;
+    Some(line.split_whitespace().nth(1)?.parse::<f64>().ok()? / 1024.0)
 }
 
 pub fn median(values: &[f64]) -> f64 {

@@ -16,6 +16,15 @@ env: []
 serviceAccountAnnotations: {}
 healthPort: 8081
 
+# How many control planes are kept started, so that new Clusters with the default settings are ready at once.
+spares: 0
+
+gateway:
+  # At which every replica serves all clusters, and holds the clients of those that sleep.
+  port: 8443
+  # The spec of a Service slipway-gateway for that port, such as {type: LoadBalancer}. Empty: there is none.
+  service: {}
+
 # The DataStore of control planes that name none.
 defaultDataStore: default
 kineImage: rancher/kine:v0.17.6

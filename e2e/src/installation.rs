@@ -178,6 +178,11 @@ impl Slipway {
         up.wait().unwrap().code()
     }
 
+    /// Waits for an `up` that `down` has stopped.
+    pub fn reap(&mut self) {
+        self.up.take().unwrap().wait().unwrap();
+    }
+
     #[track_caller]
     pub fn create(&self, arguments: &str) -> Kubectl {
         let cluster = self.json(&format!("create {arguments}"));

@@ -3,6 +3,7 @@
 pub mod api;
 pub mod aws;
 pub mod boot;
+pub mod bucket;
 pub mod ec2;
 pub mod flannel;
 mod imitation;
@@ -112,9 +113,18 @@ pub fn http_get(address: SocketAddr) -> std::io::Result<String> {
     finish_get(TcpStream::connect(address)?)
 }
 
-pub fn finish_get(mut stream: TcpStream) -> std::io::Result<String> {
+/// The same, from a server that may first have to be woken.
+pub fn patient_get(address: SocketAddr) -> std::io::Result<String> {
+    get_within(TcpStream::connect(address)?, PATIENCE)
+}
+
+pub fn finish_get(stream: TcpStream) -> std::io::Result<String> {
+    get_within(stream, Duration::from_secs(10))
+}
+
+fn get_within(mut stream: TcpStream, limit: Duration) -> std::io::Result<String> {
     let mut reply = String::new();
-    stream.set_read_timeout(Some(Duration::from_secs(10)))?;
+    stream.set_read_timeout(Some(limit))?;
     stream.write_all(b"GET / HTTP/1.0\r\n\r\n")?;
     stream.read_to_string(&mut reply)?;
     reply.split_once("\r\n\r\n").map(|(_, body)| body.trim().to_owned()).ok_or_else(|| std::io::Error::other("no page"))

@@ -18,7 +18,7 @@ const ROUNDS: usize = 7;
 const CLUSTERS: usize = 10;
 /// Lets the last step's background work end before the next is timed.
 const REST: Duration = Duration::from_secs(5);
-const PODS: &str = "/api/v1/namespaces/default/pods";
+pub const PODS: &str = "/api/v1/namespaces/default/pods";
 
 pub fn run() -> ExitCode {
     let Some(mut slipway) = Slipway::on_new_host() else { return ExitCode::FAILURE };
@@ -103,7 +103,7 @@ fn fill(slipway: &Slipway) -> Vec<Api> {
     apis
 }
 
-fn pod() -> Value {
+pub fn pod() -> Value {
     let container = json!({"name": "first", "image": BUSYBOX_IMAGE, "command": ["httpd", "-f"]});
     json!({"metadata": {"name": "first", "labels": {"app": "first"}}, "spec": {"containers": [container]}})
 }

@@ -14,6 +14,7 @@ rules:
     resources: [customresourcedefinitions]
     resourceNames:
       - addresspools.slipway.dev
+      - backupstores.slipway.dev
       - clusters.slipway.dev
       - machines.slipway.dev
       - providers.slipway.dev
@@ -33,6 +34,9 @@ rules:
   - apiGroups: [slipway.dev]
     resources: [clusters]
     verbs: [get, list, watch, patch, delete]
+  - apiGroups: [slipway.dev]
+    resources: [backupstores]
+    verbs: [get]
   - apiGroups: [slipway.dev]
     resources: [addresspools, providers]
     verbs: [get, list, watch, create, patch]

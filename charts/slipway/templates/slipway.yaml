@@ -44,6 +44,9 @@ spec:
           args:
             - run
             - --health-address=0.0.0.0:{{ .Values.healthPort }}
+            - --gateway=0.0.0.0:{{ .Values.gateway.port }}
+            - --gateway-pods=app.kubernetes.io/name=slipway
+            - --spares={{ .Values.spares }}
             - {{ print "--data-store=" .Values.defaultDataStore | quote }}
             - {{ print "--kine-image=" .Values.kineImage | quote }}
             {{- if .Values.etcd.enabled }}
@@ -62,7 +65,9 @@ spec:
           {{- end }}
           env: {{ toJson .Values.env }}
           resources: {{ toJson .Values.resources }}
-          ports: [{name: health, containerPort: {{ .Values.healthPort }}}]
+          ports:
+            - {name: health, containerPort: {{ .Values.healthPort }}}
+            - {name: gateway, containerPort: {{ .Values.gateway.port }}}
           livenessProbe:
             httpGet: {path: /healthz, port: health}
             timeoutSeconds: 10
@@ -84,5 +89,14 @@ spec:
             runAsGroup: 65534
             capabilities: {drop: [ALL]}
             {{- end }}
+{{- with .Values.gateway.service }}
+{{- $ports := list (dict "name" "gateway" "port" 443 "targetPort" "gateway") }}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: slipway-gateway
+spec: {{ merge (deepCopy .) (dict "ports" $ports "selector" (include "slipway.labels" "slipway" | fromYaml)) | toJson }}
+{{- end }}
 ---
 {{ include "slipway.budget" "slipway" }}

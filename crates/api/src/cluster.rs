@@ -9,12 +9,14 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::condition::Condition;
+use crate::backup::{Backups, LastBackup};
+use crate::condition::{self, Condition, READY};
 use crate::duration::Span;
 use crate::machine::Joined;
 use crate::names;
 use crate::quantity::Resources;
 use crate::schema::rule;
+use crate::sleep::{Sleep, SleepState};
 
 pub const CONTROL_PLANE_READY: &str = "ControlPlaneReady";
 pub const AUTOSCALER_READY: &str = "AutoscalerReady";
@@ -68,6 +70,10 @@ pub struct ClusterSpec {
     /// The DataStore that holds its objects. Changing it moves them. Absent: the default one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub data_store: Option<String>,
+    #[serde(skip_serializing_if = "Sleep::is_usual")]
+    pub sleep: Sleep,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub backups: Option<Backups>,
     /// How long after its creation it is deleted, such as 4h. Absent: never.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ttl: Option<Span>,
@@ -155,6 +161,8 @@ impl Default for ClusterSpec {
             network: Network::default(),
             addons: Addons::default(),
             data_store: None,
+            sleep: Sleep::default(),
+            backups: None,
             ttl: None,
             deletion_policy: DeletionPolicy::default(),
             controllers: None,
@@ -182,12 +190,21 @@ impl ClusterSpec {
                 "!has(self.kubeconfigSecretRef) || self.version == oldSelf.version",
                 "an attached cluster cannot be upgraded by Slipway",
             ),
+            rule(
+                "!has(self.kubeconfigSecretRef) || !has(self.sleep) || self.sleep.state == 'Awake' && !has(self.sleep.after)",
+                "an attached cluster cannot sleep",
+            ),
+            rule("!has(self.kubeconfigSecretRef) || !has(self.backups)", "an attached cluster cannot be backed up"),
         ]
         .concat()
     }
 
     pub fn is_attached(&self) -> bool {
         self.kubeconfig_secret_ref.is_some()
+    }
+
+    pub fn is_asleep(&self) -> bool {
+        self.sleep.state == SleepState::Asleep
     }
 
     pub fn autoscaler_mode(&self) -> Mode {
@@ -290,6 +307,15 @@ pub struct ClusterStatus {
     /// When its ttl is over.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub expires_at: Option<Time>,
+    /// Of those on a schedule.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_backup: Option<LastBackup>,
+    /// When a sleeping cluster wakes for its next CronJob.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub wakes_at: Option<Time>,
+    /// Its webhooks may have the exemption that lets nodes start while nothing answers for them.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub exempts_webhooks: bool,
     /// The Providers whose default NodePool the cluster has been given. It is given only once.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub seeded_providers: Vec<String>,
@@ -303,6 +329,7 @@ pub enum Phase {
     Pending,
     Starting,
     Ready,
+    Asleep,
     Upgrading,
     Deleting,
 }
@@ -330,6 +357,23 @@ impl Cluster {
 
     pub fn phase(&self) -> Phase {
         self.status.as_ref().map(|status| status.phase).unwrap_or_default()
+    }
+
+    /// The reason of its condition Ready.
+    pub fn reason(&self) -> &str {
+        condition::find(self.conditions(), READY).map_or("", |ready| &ready.reason)
+    }
+
+    /// What a gateway last vouched for, unless that is further ahead than any would.
+    pub fn in_use_until(&self) -> Option<Timestamp> {
+        let until: Timestamp =
+            self.metadata.annotations.as_ref()?.get(names::annotation::IN_USE_UNTIL)?.parse().ok()?;
+        (until < Timestamp::now().checked_add(self.spec.sleep.period()? * 2).ok()?).then_some(until)
+    }
+
+    pub fn ready_since(&self) -> Option<Timestamp> {
+        let ready = condition::find(self.conditions(), READY).filter(|ready| ready.status == "True");
+        ready.map(|ready| ready.last_transition_time.0)
     }
 
     pub fn conditions(&self) -> &[Condition] {

@@ -3,6 +3,7 @@
 pub mod address_pool;
 pub mod address_range;
 pub mod aws;
+pub mod backup;
 mod check;
 pub mod cluster;
 pub mod condition;
@@ -16,8 +17,10 @@ pub mod names;
 pub mod nutanix;
 pub mod provider;
 pub mod quantity;
+pub mod schedule;
 mod schema;
 pub mod simulated;
+pub mod sleep;
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::CustomResourceExt;
@@ -44,6 +47,7 @@ pub fn management_crds(network: &cluster::Network, hosted: kamaji::Hosted) -> Ve
     schema::set_default(&mut cluster, &["spec", "network", "services"], json!(network.services));
     let own = vec![
         AddressPool::crd(),
+        backup::BackupStore::crd(),
         cluster,
         DataStore::crd(),
         Machine::crd(),

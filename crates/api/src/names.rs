@@ -68,6 +68,18 @@ pub mod annotation {
     pub const RETAINED: &str = "slipway.dev/retained";
     /// On a new Cluster: the id of the retained data that it takes over.
     pub const RECOVER: &str = "slipway.dev/recover";
+    /// On a TenantControlPlane: it is stopped, because its Cluster sleeps.
+    pub const ASLEEP: &str = "slipway.dev/asleep";
+    /// On a TenantControlPlane: it has been started for a Cluster that is yet to come.
+    pub const SPARE: &str = "slipway.dev/spare";
+    /// On such a spare: it is ready to be taken.
+    pub const STOCKED: &str = "slipway.dev/stocked";
+    /// On a Cluster: what has been staged to become its objects and keys.
+    pub const RESTORE: &str = "slipway.dev/restore";
+    /// On a Cluster: it falls asleep this once, whatever speaks against that.
+    pub const FORCE_SLEEP: &str = "slipway.dev/force-sleep";
+    /// On a Cluster that sleeps by itself: the time until which a gateway vouches that it is in use.
+    pub const IN_USE_UNTIL: &str = "slipway.dev/in-use-until";
     /// On a simulated Machine: its Node has been made, and is not made again.
     pub const REGISTERED: &str = "slipway.dev/registered";
     /// On a simulated Node: while it is `true`, the node behaves as if its kubelet had died.

@@ -13,7 +13,7 @@ use slipway_api::cluster::{AUTOSCALER_READY, LEASE_UNKNOWN, Mode, STARTING};
 use slipway_api::condition::Finding;
 use slipway_api::names::MANAGER;
 use slipway_operator::{Keeper, Key, Next, Pass, describe, run_passes};
-use slipway_provider::Scope;
+use slipway_provider::{Management, Scope};
 use tokio::sync::Notify;
 
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
@@ -24,6 +24,13 @@ pub async fn run(scope: Arc<Scope>, attempted: Arc<Notify>) {
     let keeper = Keeper::new(scope.tenant.clone(), wake.trigger());
     let name = format!("autoscaler of {} (kinds)", scope.key);
     run_passes(name, wake, Installer { scope, keeper, attempted }).await;
+}
+
+/// Those of a hosted cluster.
+pub async fn keep_kinds(keeper: &mut Keeper, management: &Management) -> Result<()> {
+    let classes = management.providers.iter().flat_map(|provider| provider.node_classes()).map(|crd| json!(crd));
+    let kinds = slipway_api::tenant_crds().iter().map(|crd| json!(crd)).chain(classes).collect();
+    keeper.keep("autoscaler", kinds).await.map(drop)
 }
 
 pub fn class_kind(crd: &CustomResourceDefinition) -> ApiResource {
@@ -73,10 +80,7 @@ impl Installer {
         if cluster.spec.is_attached() {
             return self.add_missing_kinds().await;
         }
-        let classes = management.providers.iter().flat_map(|provider| provider.node_classes()).map(|crd| json!(crd));
-        self.keeper
-            .keep("autoscaler", slipway_api::tenant_crds().iter().map(|crd| json!(crd)).chain(classes).collect())
-            .await?;
+        keep_kinds(&mut self.keeper, &management).await?;
 
         management.provider_objects.fresh().await?;
         let recorded = cluster.status.iter().flat_map(|status| &status.seeded_providers);

@@ -10,12 +10,16 @@ mod catalog;
 mod controller;
 mod install;
 mod inventory;
+mod residents;
 mod snapshot;
 
 use std::sync::Arc;
 
 pub use advice::{Advice, Kept, Machine, Removal, Unschedulable, advise};
+pub use controller::closing;
+pub use install::keep_kinds;
 pub use inventory::{Class, Inventory, Limit};
+pub use residents::{Residents, is_workload, residents};
 use slipway_provider::Scope;
 
 /// Runs until it is dropped.

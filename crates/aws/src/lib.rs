@@ -15,6 +15,7 @@ mod network;
 mod pace;
 mod prices;
 mod protocol;
+mod s3;
 mod send;
 mod service;
 mod sqs;
@@ -37,6 +38,7 @@ pub use iam::InstanceProfile;
 pub use instances::{Image, Instance, InstanceState};
 pub use launch::{BlockDevice, Fleet, FleetError, FleetRequest, LaunchTemplate, LaunchTemplateData, Metadata};
 pub use network::{Route, RouteTable, SecurityGroup, Subnet};
+pub use s3::{Bucket, Upload};
 pub use sqs::Message;
 
 use crate::credentials::Keyring;

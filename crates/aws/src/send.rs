@@ -57,7 +57,7 @@ impl Http {
         Ok(Self { direct: builder().no_proxy().build()?, proxied: builder().build()? })
     }
 
-    fn request(&self, method: Method, url: Url) -> RequestBuilder {
+    pub fn request(&self, method: Method, url: Url) -> RequestBuilder {
         let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
         let is_loopback = host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback());
         if is_loopback { &self.direct } else { &self.proxied }.request(method, url)
@@ -141,7 +141,7 @@ impl Aws {
     }
 }
 
-async fn read(mut response: Response) -> Result<String, Cause> {
+pub async fn read(mut response: Response) -> Result<String, Cause> {
     let mut body = Vec::new();
     while let Some(chunk) = response.chunk().await.map_err(|error| Cause::NoReply(chain(error)))? {
         if body.len() + chunk.len() > MAX_REPLY_BYTES {

@@ -53,9 +53,7 @@ pub struct Addresses {
 
 impl Addresses {
     pub fn new(region: String, endpoints: &Endpoints) -> anyhow::Result<Self> {
-        // It becomes part of a host's name.
-        let is_plain = region.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-');
-        ensure!(is_plain && (1..64).contains(&region.len()), "region: {region:.64} is not a name like us-east-1");
+        check_region(&region)?;
         let names = Service::ALL.map(Service::name);
         let mut urls = BTreeMap::new();
         for (key, text) in endpoints {
@@ -98,6 +96,13 @@ impl Addresses {
         let url = format!("https://{host}.amazonaws.com{}", if is_china { ".cn" } else { "" });
         url.parse().map_err(|error| Cause::NotSent(format!("{url}: {error}")))
     }
+}
+
+/// It becomes part of a host's name.
+pub fn check_region(region: &str) -> anyhow::Result<()> {
+    let is_plain = region.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-');
+    ensure!(is_plain && (1..64).contains(&region.len()), "region: {region:.64} is not a name like us-east-1");
+    Ok(())
 }
 
 /// Its errors leave the text out, which may hold a password.

@@ -64,6 +64,11 @@ impl Element {
         self.at(path).map_or(&[], |list| &list.children)
     }
 
+    /// The children of this name.
+    pub fn each(&self, name: &str) -> impl Iterator<Item = &Self> {
+        self.children.iter().filter(move |child| child.name == name)
+    }
+
     /// The members of a list of plain values.
     pub fn texts(&self, path: &str) -> Vec<String> {
         self.items(path).iter().map(|item| item.text.clone()).collect()

@@ -12,13 +12,15 @@ mod kubeconfig;
 mod kubelet_config;
 mod management;
 mod pki;
+mod requests;
 mod secrets;
 mod session;
 mod site;
 mod tokens;
 
 pub use controller::{ControlPlanes, RETAINED, Setup};
-pub use datastore::{EmbeddedEtcd, OwnEtcd};
-pub use hosting::{Hosting, Pods, Processes};
-pub use management::{ManagementPlane, start_management_plane};
+pub use datastore::{DirectAccess, EmbeddedEtcd, Entry, OwnEtcd, RootKeys, Store, check_root_keys};
+pub use hosting::{GatewayPods, Hosting, Pods, Processes, tend_gates};
+pub use management::{ManagementPlane, management_keys, set_management_keys, start_management_plane};
+pub use requests::Requests;
 pub use session::Session;

@@ -2,6 +2,7 @@
 //! file, since there is no API server yet to keep them.
 
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -9,14 +10,15 @@ use anyhow::{Context, Result, bail};
 use kube::Client;
 use slipway_api::kamaji::TenantControlPlaneSpec;
 use slipway_api::names;
-use slipway_host::{Endpoint, files};
+use slipway_host::{Endpoint, PLANES, files};
 use slipway_programs::Release;
 use time::OffsetDateTime;
 
-use crate::datastore::Account;
+use crate::datastore::{Account, RootKeys};
 use crate::description::{self, Component, Description, Role, Storage};
 use crate::hosting::place_at;
 use crate::pki::{Pki, Wanted};
+use crate::secrets::layout::ROOTS;
 use crate::{EmbeddedEtcd, Processes, session};
 
 pub(crate) const MANAGEMENT_ID: &str = "management";
@@ -28,11 +30,25 @@ pub struct ManagementPlane {
     pub kubeconfig: String,
 }
 
+fn key_record(state_dir: &Path) -> PathBuf {
+    state_dir.join(PLANES).join(MANAGEMENT_ID).join("pki.json")
+}
+
+pub fn management_keys(state_dir: &Path) -> Result<RootKeys> {
+    files::read_json(&key_record(state_dir))?.context("the management API has no keys yet")
+}
+
+/// For before it starts. Only authorities and signing keys are taken, since each becomes a file of that name.
+pub fn set_management_keys(state_dir: &Path, mut keys: RootKeys) -> Result<()> {
+    keys.retain(|name, _| ROOTS.iter().any(|root| root.files.contains(&name.as_str())));
+    files::write_json(&key_record(state_dir), &keys)
+}
+
 /// Starts or adopts the management API server, and returns once it is ready.
 pub async fn start_management_plane(hosting: &Processes, etcd: &EmbeddedEtcd, port: u16) -> Result<ManagementPlane> {
     let (id, address) = (MANAGEMENT_ID, SocketAddr::from((Ipv4Addr::LOCALHOST, port)));
     let server = format!("https://{address}");
-    let record = hosting.dir(id).join("pki.json");
+    let record = key_record(&hosting.host().state_dir);
     let before = Pki(files::read_json(&record)?.unwrap_or_default());
     let unmoved = before.file("admin.conf").is_ok_and(|config| config.contains(&server));
     if !(unmoved && hosting.unit(id, Component::ApiServer).is_running()?) {

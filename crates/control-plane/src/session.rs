@@ -28,6 +28,7 @@ pub struct Session {
     pub(crate) place: Place,
     pub(crate) role: Role,
     pub(crate) hosted: Hosted,
+    pub(crate) credentials: Credentials,
     authority: Authority,
     admin: Kubeconfig,
     tokens: Tokens,
@@ -35,8 +36,10 @@ pub struct Session {
 
 impl Session {
     pub(crate) fn new(plane: &Description, version: &str, hosted: Hosted) -> Result<Self> {
+        let credentials = credentials(&plane.pki)?;
         Ok(Self {
-            tenant: Arc::new(Tenant::new(connect(&plane.pki, plane.place.dial.clone())?)),
+            tenant: Arc::new(Tenant::new(slipway_operator::client(credentials.clone(), plane.place.dial.clone())?)),
+            credentials,
             version: version.to_owned(),
             network: plane.spec.network_profile.clone(),
             place: plane.place.clone(),
@@ -73,11 +76,6 @@ impl Session {
         slipway_programs::sha256(self.authority.certificate.as_bytes())[..16].to_owned()
     }
 
-    /// An administrator's kubeconfig, whose context is called `name`.
-    pub fn kubeconfig(&self, name: &str) -> Result<String> {
-        self.admin.render(name)
-    }
-
     /// A kubelet's client certificate and key. Unlike a bootstrap token, it is good for one node name only.
     pub fn node_identity(&self, node: &str) -> Result<String> {
         let subject =
@@ -93,16 +91,19 @@ impl Session {
 
 /// A superuser's client that goes straight to the API server, round the gateway.
 pub(crate) fn connect(pki: &Pki, dial: Dial) -> Result<Client> {
+    slipway_operator::client(credentials(pki)?, dial)
+}
+
+fn credentials(pki: &Pki) -> Result<Credentials> {
     let subject = Subject { name: names::MANAGER, group: Some(SUPERUSER_GROUP), ..Subject::default() };
     let pair = pki.authority("ca")?.issue(&subject, OffsetDateTime::now_utc())?;
-    let credentials = Credentials {
+    Ok(Credentials {
         // Every serving certificate has it, also one that Kamaji has made.
         server_name: "kubernetes".to_owned(),
         authorities: pem::parse_many(pki.file("ca-bundle.crt")?)?.into_iter().map(pem::Pem::into_contents).collect(),
         certificate: kubeconfig::encode(&pair.certificate),
         key: kubeconfig::encode(&pair.key),
-    };
-    slipway_operator::client(credentials, dial)
+    })
 }
 
 pub(crate) const IS_READY: &str = "/readyz";

@@ -1,11 +1,15 @@
 //! The life of Clusters and their Machines. It ties control planes, providers and each cluster's controllers together.
 
 mod attached;
+mod backups;
+mod blueprint;
 mod clusters;
 mod ledger;
 mod machines;
 mod providers;
 mod remote;
+mod sleep;
+mod spares;
 mod status;
 
 use std::sync::Arc;
@@ -21,19 +25,24 @@ use slipway_operator::{Key, Queue, awake};
 use slipway_provider::Management;
 
 pub use crate::attached::Access;
+use crate::backups::staging::Sweeper;
+pub use crate::backups::transfer;
 use crate::clusters::Clusters;
 use crate::machines::Machines;
+pub use crate::spares::SpareSettings;
+use crate::spares::Spares;
 
 /// All the controllers of the management API.
 pub struct Fleet {
     management: Arc<Management>,
     planes: Arc<ControlPlanes>,
+    spares: Arc<Spares>,
     cluster_queue: Queue,
     machine_queue: Queue,
 }
 
 impl Fleet {
-    pub fn new(management: Management, setup: Setup) -> Self {
+    pub fn new(management: Management, setup: Setup, spares: SpareSettings) -> Self {
         let (management, cluster_queue, machine_queue) = (Arc::new(management), Queue::default(), Queue::default());
         let on_session = {
             let (management, clusters, machines) = (management.clone(), cluster_queue.clone(), machine_queue.clone());
@@ -42,8 +51,9 @@ impl Fleet {
                 management.machines_of(&plane.name_any()).iter().for_each(|machine| machines.poke(Key::of(&**machine)));
             }
         };
-        let planes = ControlPlanes::new(&management.client, management.machines.clone(), setup, on_session);
-        Self { management, planes: Arc::new(planes), cluster_queue, machine_queue }
+        let planes = Arc::new(ControlPlanes::new(&management.client, management.machines.clone(), setup, on_session));
+        let spares = Arc::new(Spares::new(management.clone(), planes.clone(), spares));
+        Self { management, planes, spares, cluster_queue, machine_queue }
     }
 
     pub fn management(&self) -> &Management {
@@ -67,7 +77,8 @@ impl Fleet {
         // One that is slow must not hold up the others.
         let _ = tokio::time::timeout(Duration::from_secs(3), self.planes.first_round()).await;
         let (management, queue) = (&self.management, &self.cluster_queue);
-        let clusters = Arc::new(Clusters::new(management.clone(), self.planes.clone(), queue.clone()));
+        let clusters =
+            Arc::new(Clusters::new(management.clone(), self.planes.clone(), self.spares.clone(), queue.clone()));
         let machines = Arc::new(Machines::new(management.clone(), self.planes.clone()));
         machines.terminate_unrecorded().await?;
         let providers = providers::start(management.clone()).await?;
@@ -93,7 +104,11 @@ impl Fleet {
             }),
         ];
         tokio::join!(
-            queue.run("Cluster", clusters),
+            queue.run("Cluster", clusters.clone()),
+            clusters.keep_time(),
+            self.spares.run(),
+            backups::keep_schedules(&management.clusters, &self.planes.direct),
+            Sweeper::run(management.clone(), self.planes.direct.clone()),
             self.machine_queue.run("Machine", machines),
             providers,
             join_all(management.providers.iter().map(|provider| provider.tend(management, &self.machine_queue))),

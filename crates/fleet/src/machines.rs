@@ -43,13 +43,13 @@ impl Reconcile for Machines {
         let Some(machine) = machine else {
             return self.terminate_if_unrecorded(&key.name).await.map(|()| Next::OnChange);
         };
-        let cluster = self.management.clusters.select(|cluster| cluster.id() == Some(&machine.spec.cluster_id)).pop();
+        let cluster = self.management.clusters.group(&machine.spec.cluster_id).pop();
         if cluster.is_none() && self.is_left_to_another(&machine) {
             return self.forget(&machine).await.map(|()| Next::OnChange);
         }
         let cluster = cluster.filter(|cluster| cluster.metadata.deletion_timestamp.is_none());
         if machine.metadata.deletion_timestamp.is_some() {
-            return self.terminate(&machine, cluster.is_some()).await;
+            return self.terminate(&machine, cluster.is_some_and(|cluster| !cluster.spec.is_asleep())).await;
         }
         let machine = self.management.machines.add_finalizer(&machine, FINALIZER).await?;
         match cluster {
@@ -275,7 +275,7 @@ impl Machines {
         self.record(machine, status, finding).await.map(|()| Next::OnChange)
     }
 
-    /// Connections are waited for only while the cluster itself stays.
+    /// Connections are waited for only while the cluster itself stays awake.
     async fn terminate(&self, machine: &Machine, cluster_stays: bool) -> Result<Next> {
         if let Ok(provider) = self.management.provider(&machine.spec.provider) {
             if cluster_stays && is_draining(provider, &self.management.pooled, machine) {

@@ -2,10 +2,12 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::ResourceExt;
+use slipway_api::backup::{BACKED_UP, RESTORING};
 use slipway_api::cluster::{
     AUTOSCALER_READY, Addons, CLOUD_CONTROLLER_READY, CONTROL_PLANE_READY, ClusterStatus, Mode, NETWORK_READY,
     NODES_AVAILABLE, NODES_READY, PODS_PLACEABLE, Phase, STARTING, STORAGE_INSTALLED, STORAGE_READY, UNKNOWN_VERSION,
@@ -14,8 +16,10 @@ use slipway_api::cluster::{
 use slipway_api::condition::{self, Finding, READY};
 use slipway_api::kamaji::{ADDONS_READY, AddonsStatus, ROLLED_OUT, STORED};
 use slipway_api::names::{DEFAULT_VERSION, annotation};
+use slipway_api::sleep::{ASLEEP, MAY_SLEEP};
 use slipway_api::{Cluster, TenantControlPlane};
 use slipway_host::ranges::{FOR_PODS, FOR_SERVICES};
+use slipway_operator::Next;
 use slipway_provider::{Management, Scope};
 
 #[derive(Default)]
@@ -31,6 +35,23 @@ pub struct Seen {
     /// Why some of its machines cannot reach its control plane.
     pub cut_off: Option<Finding>,
     pub failure: Option<Finding>,
+    /// How far it has got, while it is being stopped for a sleep or a restore, or is stopped.
+    pub rest: Option<Finding>,
+    /// What keeps it awake.
+    pub may_sleep: Option<Finding>,
+    pub has_no_exemptions: bool,
+    /// When to look again.
+    pub next: Option<Duration>,
+}
+
+impl Seen {
+    pub fn next(&self) -> Next {
+        self.next.map_or(Next::OnChange, Next::After)
+    }
+
+    pub fn look_again(&mut self, after: Duration) {
+        self.next = Some(self.next.map_or(after, |sooner| sooner.min(after)));
+    }
 }
 
 pub fn of_living(cluster: &Cluster, management: &Management, seen: &Seen) -> ClusterStatus {
@@ -58,6 +79,8 @@ pub fn of_living(cluster: &Cluster, management: &Management, seen: &Seen) -> Clu
     }
     status.authority = seen.authority.clone().or(status.authority);
     status.expires_at = cluster.expires_at().map(Time);
+    status.wakes_at.take_if(|_| !cluster.spec.is_asleep());
+    status.exempts_webhooks &= !seen.has_no_exemptions;
 
     let is_attached = cluster.spec.is_attached();
     let up_to_date = if is_attached { all_applies(cluster) } else { up_to_date(cluster, management, seen) };
@@ -66,7 +89,9 @@ pub fn of_living(cluster: &Cluster, management: &Management, seen: &Seen) -> Clu
     let control_plane = match of_plane(READY) {
         _ if is_attached => (seen.contact.clone().or_else(|| recorded(CONTROL_PLANE_READY)))
             .unwrap_or_else(|| Finding::no(STARTING, "waiting for the cluster to answer")),
+        _ if let Some(rest) = &seen.rest => rest.clone(),
         None if seen.plane.is_none() && !up_to_date.holds => up_to_date.clone(),
+        Some(ready) if ready.reason == ASLEEP => starting(),
         Some(ready) if !ready.holds || seen.scope.is_some() => ready,
         _ => starting(),
     };
@@ -74,10 +99,14 @@ pub fn of_living(cluster: &Cluster, management: &Management, seen: &Seen) -> Clu
     let autoscaler = reported(AUTOSCALER_READY)
         .or_else(|| recorded(AUTOSCALER_READY))
         .unwrap_or_else(|| Finding::no(STARTING, "waiting for the autoscaler to start"));
-    let obstacle = seen.failure.iter().chain([&control_plane, &autoscaler]).find(|finding| !finding.holds).cloned();
+    let first = seen.rest.iter().chain(&seen.failure);
+    let obstacle = first.chain([&control_plane, &autoscaler]).find(|finding| !finding.holds).cloned();
     let has_target =
         |plane: &TenantControlPlane| plane.status.iter().any(|own| own.kubernetes_resources.version.target.is_some());
     status.phase = match (&obstacle, &seen.plane) {
+        _ if seen.rest.as_ref().is_some_and(|rest| rest.reason == ASLEEP) => Phase::Asleep,
+        _ if seen.rest.as_ref().is_some_and(|rest| rest.reason == RESTORING) => Phase::Starting,
+        _ if seen.rest.is_some() => status.phase,
         (_, Some(plane)) if has_target(plane) => Phase::Upgrading,
         (None, _) => Phase::Ready,
         (Some(_), Some(_)) => Phase::Starting,
@@ -86,8 +115,13 @@ pub fn of_living(cluster: &Cluster, management: &Management, seen: &Seen) -> Clu
 
     // What a controller said before it was stopped would stand for ever.
     let cloud_is_active = cluster.spec.cloud_mode() == Mode::Active;
+    let autoscaler_holds = autoscaler.holds;
     let autoscaler_is_off = cluster.spec.autoscaler_mode() == Mode::Off;
     let is_stale = |kind: &str| match kind {
+        BACKED_UP => cluster.spec.backups.is_none(),
+        MAY_SLEEP => seen.may_sleep.is_none(),
+        AUTOSCALER_READY if seen.rest.is_some() => !autoscaler_holds,
+        NETWORK_READY | NODES_READY | PODS_PLACEABLE | ADDONS_READY if seen.rest.is_some() => true,
         NETWORK_READY => !cloud_is_active,
         CLOUD_CONTROLLER_READY => cloud_is_active && !is_attached,
         NODES_READY | PODS_PLACEABLE => autoscaler_is_off,
@@ -106,6 +140,7 @@ pub fn of_living(cluster: &Cluster, management: &Management, seen: &Seen) -> Clu
         (NODES_READY, reported(NODES_READY)),
         (PODS_PLACEABLE, reported(PODS_PLACEABLE)),
         (UP_TO_DATE, Some(up_to_date)),
+        (MAY_SLEEP, seen.may_sleep.clone()),
     ] {
         if let Some(finding) = finding.filter(|_| !is_stale(kind)) {
             condition::set(&mut status.conditions, kind, finding, cluster.metadata.generation, Timestamp::now());
@@ -134,6 +169,9 @@ fn up_to_date(cluster: &Cluster, management: &Management, seen: &Seen) -> Findin
     };
     let failing = |kind| condition::find(plane.conditions(), kind).map(Finding::from).filter(|found| !found.holds);
     if plane.running_version().is_some_and(|running| running != wanted) {
+        if plane.is_asleep() {
+            return Finding::no("Upgrading", format!("it is upgraded to {wanted} when it wakes"));
+        }
         let cause = failing(ROLLED_OUT).map(|found| format!(": {}", found.message)).unwrap_or_default();
         return Finding::no("Upgrading", format!("upgrading the control plane to {wanted}{cause}"));
     }

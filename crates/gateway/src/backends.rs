@@ -10,7 +10,7 @@ use ipnet::IpNet;
 use parking_lot::Mutex;
 use slipway_host::Endpoint;
 
-use crate::{Health, ProxyHeader};
+use crate::{Doorbell, Health, ProxyHeader, Visit};
 
 /// Clients beyond these keep to one backend only while no backend is added.
 const MOST_REMEMBERED: usize = 16_384;
@@ -26,6 +26,7 @@ pub struct Targets {
     pub health: Option<Arc<Health>>,
     /// What each TCP connection to a backend starts with.
     pub proxy_header: Option<ProxyHeader>,
+    pub doorbell: Option<Arc<dyn Doorbell>>,
 }
 
 /// The changing targets of a [`crate::Forwarder`].
@@ -49,6 +50,7 @@ pub(crate) struct Lease {
     backends: Arc<Backends>,
     pub endpoint: Endpoint,
     pub proxy_header: Option<ProxyHeader>,
+    _visit: Option<Visit>,
 }
 
 impl Backends {
@@ -87,7 +89,14 @@ impl Backends {
             chosen => chosen,
         }?;
         *state.open.entry(endpoint.address.ip()).or_default() += 1;
-        Some(Lease { backends: self.clone(), endpoint, proxy_header: state.targets.proxy_header })
+        let _visit = state.targets.doorbell.clone().map(Visit::begin);
+        Some(Lease { backends: self.clone(), endpoint, proxy_header: state.targets.proxy_header, _visit })
+    }
+
+    /// For a client that has found no backend: where to ring, if that may bring one.
+    pub(crate) fn doorbell(&self, client: IpAddr) -> Option<Arc<dyn Doorbell>> {
+        let state = self.state.lock();
+        state.targets.doorbell.clone().filter(|doorbell| state.targets.admits(client) && doorbell.is_worth_waiting())
     }
 
     /// Tells whether a client may go on using a backend, by the targets as they are now.

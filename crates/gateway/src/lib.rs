@@ -1,9 +1,14 @@
-//! Forwards TCP and UDP from an address on the host to a cluster's nodes, and DNS the other way.
+//! Forwards TCP and UDP from an address on the host to a cluster's nodes, and DNS the other way. It holds the clients
+//! of a sleeping cluster, and asks for it to be woken.
 
 mod backends;
 mod dns;
+mod doorbell;
+mod gate;
 mod health;
+mod hello;
 mod pipes;
+mod porter;
 mod proxy_header;
 mod relay;
 mod tcp;
@@ -20,7 +25,10 @@ use tokio::net::{TcpListener, TcpSocket, UdpSocket};
 use tokio_util::task::AbortOnDropHandle;
 
 pub use backends::{Backends, Targets};
+pub use doorbell::{Doorbell, Visit};
+pub use gate::{Gate, Route};
 pub use health::Health;
+pub use porter::{Porter, Way};
 pub use proxy_header::ProxyHeader;
 pub use tcp::accept_each;
 
@@ -33,6 +41,19 @@ pub struct Forwarder {
 impl Forwarder {
     pub fn tcp(address: SocketAddr, backends: Arc<Backends>) -> io::Result<Self> {
         Self::tcp_on(listen(address)?, backends)
+    }
+
+    /// Passes TLS on unopened. `route` is given the server name that the client has asked for.
+    pub fn tls(
+        address: SocketAddr,
+        route: impl Fn(Option<&str>) -> Option<Route> + Send + Sync + 'static,
+    ) -> io::Result<Self> {
+        let (listener, route) = (listen(address)?, Arc::new(route));
+        tcp::tune(&listener)?;
+        let address = listener.local_addr()?;
+        let serve =
+            accept_each(listener, tcp::most_connections(), move |client, _| gate::receive(client, route.clone()));
+        Ok(Self::running(address, serve))
     }
 
     /// For an address that the host may only get later.

@@ -69,7 +69,11 @@ impl Flows {
     /// What a full socket cannot take is lost, as on any network.
     fn forward(&mut self, client: SocketAddr, datagram: &[u8]) {
         if self.current.get(&client).is_none_or(|flow| flow.replies.is_finished()) {
-            let Some(flow) = self.open(client) else { return };
+            let Some(flow) = self.open(client) else {
+                // A port scan's are empty.
+                let doorbell = self.backends.doorbell(client.ip()).filter(|_| !datagram.is_empty());
+                return doorbell.iter().for_each(|doorbell| doorbell.ring());
+            };
             self.make_room();
             self.current.insert(client, flow);
         }

@@ -13,15 +13,19 @@ pub const PARTIAL: &str = "slipway-partial";
 
 /// Replaces a file that only its owner may read, and waits for the disk.
 pub fn write_durably(path: &Path, content: &[u8]) -> Result<()> {
-    replace(path, content, 0o600, |file| file.sync_all())
+    write_durably_with(path, |file| file.write_all(content))
+}
+
+pub fn write_durably_with(path: &Path, write: impl FnOnce(&mut File) -> io::Result<()>) -> Result<()> {
+    replace(path, 0o600, |file| write(file).and_then(|()| file.sync_all()))
 }
 
 /// Replaces a file that can be made again, and that `group` may read too.
 pub fn write_derived(path: &Path, content: &[u8], group: Option<u32>) -> Result<()> {
-    replace(path, content, 0o640, |file| fchown(file, None, group))
+    replace(path, 0o640, |file| file.write_all(content).and_then(|()| fchown(file, None, group)))
 }
 
-fn replace(path: &Path, content: &[u8], mode: u32, finish: impl FnOnce(&File) -> io::Result<()>) -> Result<()> {
+fn replace(path: &Path, mode: u32, fill: impl FnOnce(&mut File) -> io::Result<()>) -> Result<()> {
     let write = || -> io::Result<()> {
         let dir = path.parent().unwrap_or(Path::new("."));
         fs::create_dir_all(dir)?;
@@ -29,8 +33,7 @@ fn replace(path: &Path, content: &[u8], mode: u32, finish: impl FnOnce(&File) ->
         let partial = path.with_added_extension(PARTIAL);
         let mut file = File::options().write(true).create(true).truncate(true).mode(0o600).open(&partial)?;
         file.set_permissions(Permissions::from_mode(mode))?;
-        file.write_all(content)?;
-        finish(&file)?;
+        fill(&mut file)?;
         fs::rename(partial, path)
     };
     write().with_context(|| format!("cannot write {}", path.display()))

@@ -29,16 +29,13 @@ pub struct Network {
 }
 
 impl Network {
-    /// A new network gets a subnet apart from the cluster's own ranges, and keeps it.
+    /// The address that the router has whenever the network exists.
+    pub async fn reserve(dir: &Path, cluster_ranges: &[Ipv4Net]) -> Result<Ipv4Addr> {
+        subnet_in(dir, cluster_ranges).await.map(router_of)
+    }
+
     pub async fn ensure(dir: &Path, cluster_ranges: &[Ipv4Net]) -> Result<Self> {
-        let subnet = match files::read_json(&dir.join(SUBNET_FILE))? {
-            Some(recorded) => recorded,
-            None => {
-                let subnet = ranges::choose(&ranges::FOR_NODES, cluster_ranges, &ranges::of_host().await?);
-                let subnet = subnet.context("the pod and Service ranges leave no room for nodes")?;
-                files::write_json(&dir.join(SUBNET_FILE), &subnet).map(|()| subnet)?
-            }
-        };
+        let subnet = subnet_in(dir, cluster_ranges).await?;
         let network = Self { namespace: NetNamespace::ensure(dir)?, subnet };
         let links = router_in(&network.namespace).await?;
         // A bridge without an address of its own would change it whenever a node comes or goes.
@@ -55,7 +52,7 @@ impl Network {
 
     /// The bridge's address: the nodes' default route, and where they find the API server.
     pub fn router(&self) -> Ipv4Addr {
-        Ipv4Addr::from_bits(self.subnet.network().to_bits() + 1)
+        router_of(self.subnet)
     }
 
     pub fn node_addresses(&self) -> impl Iterator<Item = Ipv4Addr> + use<> {
@@ -103,6 +100,20 @@ impl Network {
         let removed = links.handle.route().del(route(range, via)).execute().await;
         tolerate(Errno::SRCH, removed).with_context(|| format!("cannot remove the route to {range}"))
     }
+}
+
+/// A new network gets a subnet apart from the cluster's own ranges, and keeps it.
+async fn subnet_in(dir: &Path, cluster_ranges: &[Ipv4Net]) -> Result<Ipv4Net> {
+    if let Some(recorded) = files::read_json(&dir.join(SUBNET_FILE))? {
+        return Ok(recorded);
+    }
+    let subnet = ranges::choose(&ranges::FOR_NODES, cluster_ranges, &ranges::of_host().await?);
+    let subnet = subnet.context("the pod and Service ranges leave no room for nodes")?;
+    files::write_json(&dir.join(SUBNET_FILE), &subnet).map(|()| subnet)
+}
+
+fn router_of(subnet: Ipv4Net) -> Ipv4Addr {
+    Ipv4Addr::from_bits(subnet.network().to_bits() + 1)
 }
 
 fn route(range: Ipv4Net, via: Ipv4Addr) -> RouteMessage {

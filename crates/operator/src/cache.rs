@@ -1,6 +1,6 @@
 //! A watched copy of the objects of one kind.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{self, Debug};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
@@ -72,11 +72,13 @@ pub struct Selection<K> {
     pub trim: fn(&mut K),
     /// A kind that the server does not have counts as one without objects.
     pub is_optional: bool,
+    /// The group in which [`Cache::group`] finds an object.
+    pub group: fn(&K) -> Option<&str>,
 }
 
 impl<K> Default for Selection<K> {
     fn default() -> Self {
-        Self { labels: "", fields: String::new(), trim: |_| {}, is_optional: false }
+        Self { labels: "", fields: String::new(), trim: |_| {}, is_optional: false, group: |_| None }
     }
 }
 
@@ -92,9 +94,15 @@ pub struct Cache<K: Kind> {
 type Observer<K> = Box<dyn Fn(&K) + Send + Sync>;
 
 struct Shared<K> {
-    objects: RwLock<BTreeMap<Key, Arc<K>>>,
+    objects: RwLock<Objects<K>>,
     observers: Mutex<Vec<Weak<Observer<K>>>>,
     progress: watch::Sender<Progress>,
+}
+
+struct Objects<K> {
+    by_key: BTreeMap<Key, Arc<K>>,
+    by_group: BTreeSet<(String, Key)>,
+    group: fn(&K) -> Option<&str>,
 }
 
 /// Resource versions, which for one kind on one server only grow.
@@ -128,8 +136,8 @@ impl<K: Kind> Cache<K> {
     }
 
     fn of(api: Api<DeserializeGuard<K>>, client: &Client, kind: K::DynamicType, selection: Selection<K>) -> Self {
-        let shared =
-            Arc::new(Shared { objects: RwLock::default(), observers: Mutex::default(), progress: Default::default() });
+        let objects = Objects { by_key: BTreeMap::new(), by_group: BTreeSet::new(), group: selection.group }.into();
+        let shared = Arc::new(Shared { objects, observers: Mutex::default(), progress: Default::default() });
         let watch = tokio::spawn(follow(api, selection, shared.clone()));
         Self { client: client.clone(), kind, shared, _watch: Arc::new(AbortOnDropHandle::new(watch)) }
     }
@@ -145,7 +153,7 @@ impl<K: Kind> Cache<K> {
     }
 
     pub fn get(&self, key: &Key) -> Option<Arc<K>> {
-        self.shared.objects.read().get(key).cloned()
+        self.shared.objects.read().by_key.get(key).cloned()
     }
 
     /// In order of namespace and name.
@@ -154,7 +162,14 @@ impl<K: Kind> Cache<K> {
     }
 
     pub fn select(&self, wanted: impl Fn(&K) -> bool) -> Vec<Arc<K>> {
-        self.shared.objects.read().values().filter(|object| wanted(object)).cloned().collect()
+        self.shared.objects.read().by_key.values().filter(|object| wanted(object)).cloned().collect()
+    }
+
+    /// Unlike [`Self::select`], it looks at no other object.
+    pub fn group(&self, name: &str) -> Vec<Arc<K>> {
+        let objects = self.shared.objects.read();
+        let members = objects.by_group.range((name.to_owned(), Key::global(""))..).take_while(|(own, _)| own == name);
+        members.filter_map(|(_, key)| objects.by_key.get(key).cloned()).collect()
     }
 
     /// Calls `observer` with each object that is added, changed or deleted. It must be quick.
@@ -224,20 +239,31 @@ async fn follow<K: Kind>(api: Api<DeserializeGuard<K>>, selection: Selection<K>,
     }
 }
 
+impl<K> Objects<K> {
+    /// Returns what was there before.
+    fn set(&mut self, key: Key, new: Option<Arc<K>>) -> Option<Arc<K>> {
+        let old = self.by_key.remove(&key);
+        if let Some(group) = old.as_deref().and_then(self.group) {
+            self.by_group.remove(&(group.to_owned(), key.clone()));
+        }
+        self.by_group.extend(new.as_deref().and_then(self.group).map(|group| (group.to_owned(), key.clone())));
+        self.by_key.extend(new.map(|object| (key, object)));
+        old
+    }
+}
+
 impl<K: Kind> Shared<K> {
     fn update(&self, key: Key, version: u64, new: Option<Arc<K>>) {
-        let old = match &new {
-            Some(object) => self.objects.write().insert(key, object.clone()),
-            None => self.objects.write().remove(&key),
-        };
+        let old = self.objects.write().set(key, new.clone());
         self.announce(version, new.or(old).as_slice());
     }
 
     fn replace(&self, listing: BTreeMap<Key, Arc<K>>, version: u64) {
         let mut touched: Vec<Arc<K>> = listing.values().cloned().collect();
         let mut objects = self.objects.write();
-        let before = std::mem::replace(&mut *objects, listing);
-        touched.extend(before.into_iter().filter(|(key, _)| !objects.contains_key(key)).map(|(_, gone)| gone));
+        let gone = Vec::from_iter(objects.by_key.keys().filter(|key| !listing.contains_key(key)).cloned());
+        touched.extend(gone.into_iter().filter_map(|key| objects.set(key, None)));
+        listing.into_iter().for_each(|(key, object)| drop(objects.set(key, Some(object))));
         drop(objects);
         self.announce(version, &touched);
     }
@@ -252,4 +278,23 @@ impl<K: Kind> Shared<K> {
 
 fn version(object: &impl Resource) -> u64 {
     object.meta().resource_version.as_deref().and_then(|version| version.parse().ok()).unwrap_or(0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_object_is_only_in_the_group_that_it_has_now() {
+        let mut objects: Objects<String> =
+            Objects { by_key: BTreeMap::new(), by_group: BTreeSet::new(), group: |text| text.strip_prefix("in ") };
+        for (name, text) in [("a", Some("in x")), ("b", Some("in x")), ("c", Some("in y")), ("a", Some("in y"))]
+            .into_iter()
+            .chain([("c", None), ("d", Some("alone"))])
+        {
+            objects.set(Key::global(name), text.map(|text| Arc::new(text.to_owned())));
+        }
+        let groups = Vec::from_iter(objects.by_group.iter().map(|(group, key)| format!("{group}:{key}")));
+        assert_eq!((groups.join(" ").as_str(), objects.by_key.len()), ("x:b y:a", 3));
+    }
 }

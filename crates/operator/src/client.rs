@@ -20,6 +20,7 @@ const ANSWER_LIMIT: Duration = Duration::from_secs(15);
 pub type Dial = Arc<dyn Fn() -> BoxFuture<'static, io::Result<TcpStream>> + Send + Sync>;
 
 /// PEM in base 64, as in a kubeconfig, apart from the authorities, which are DER.
+#[derive(Clone)]
 pub struct Credentials {
     pub server_name: String,
     pub authorities: Vec<Vec<u8>>,

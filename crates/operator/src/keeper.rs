@@ -17,8 +17,6 @@ pub struct Keeper {
     tenant: Arc<Tenant>,
     disturbed: Arc<dyn Fn() + Send + Sync>,
     watched: HashMap<String, Subscription>,
-    /// For each object, a digest of what was last applied and of the live object just afterwards.
-    settled: HashMap<(String, Key), u64>,
 }
 
 struct Wanted {
@@ -30,7 +28,7 @@ struct Wanted {
 impl Keeper {
     /// `disturbed` is called when a kept object changes or goes.
     pub fn new(tenant: Arc<Tenant>, disturbed: impl Fn() + Send + Sync + 'static) -> Self {
-        Self { tenant, disturbed: Arc::new(disturbed), watched: HashMap::new(), settled: HashMap::new() }
+        Self { tenant, disturbed: Arc::new(disturbed), watched: HashMap::new() }
     }
 
     /// Creates or repairs the objects of the set named `part`, and says whether any changed.
@@ -39,7 +37,7 @@ impl Keeper {
         let mut stale = self.prepare(part, manifests).await?;
         stale.retain(|wanted| {
             let now = wanted.cache.get(&wanted.id.1).map(|live| digest(&wanted.object, &live));
-            now.is_none() || now.as_ref() != self.settled.get(&wanted.id)
+            now.is_none() || now.as_ref() != self.tenant.settled.lock().get(&wanted.id)
         });
         let repairs = stale.iter().map(|wanted| async {
             let before = wanted.cache.get(&wanted.id.1).and_then(|live| live.resource_version());
@@ -50,7 +48,7 @@ impl Keeper {
             match outcome {
                 Ok((was_changed, digest)) => {
                     changed |= was_changed;
-                    self.settled.insert(wanted.id.clone(), digest);
+                    self.tenant.settled.lock().insert(wanted.id.clone(), digest);
                 }
                 Err(error) => failure = Some(error),
             }
@@ -62,7 +60,7 @@ impl Keeper {
     pub async fn remove(&mut self, part: &str, manifests: Vec<Value>) -> Result<bool> {
         let mut removed = false;
         for Wanted { cache, id, .. } in self.prepare(part, manifests).await? {
-            self.settled.remove(&id);
+            self.tenant.settled.lock().remove(&id);
             let ours = |live: &DynamicObject| live.labels().get(label::PART_OF).is_some_and(|owner| owner == part);
             if cache.get(&id.1).is_some()
                 && let Some(live) = cache.fetch(&id.1).await?.filter(ours)

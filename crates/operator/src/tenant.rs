@@ -10,7 +10,7 @@ use kube::{Client, ResourceExt};
 use parking_lot::Mutex;
 use slipway_api::names::{annotation, label};
 
-use crate::{Cache, Events, Kind, Selection};
+use crate::{Cache, Events, Key, Kind, Selection};
 
 type AnyCache = Box<dyn Any + Send + Sync>;
 
@@ -19,11 +19,13 @@ pub struct Tenant {
     pub client: Client,
     pub events: Events,
     caches: Mutex<HashMap<(TypeId, String), AnyCache>>,
+    /// For each kept object, by kind and key, a digest of what was last applied and of the live object just afterwards.
+    pub(crate) settled: Mutex<HashMap<(String, Key), u64>>,
 }
 
 impl Tenant {
     pub fn new(client: Client) -> Self {
-        Self { events: Events::new(&client), client, caches: Mutex::default() }
+        Self { events: Events::new(&client), client, caches: Mutex::default(), settled: Mutex::default() }
     }
 
     pub fn cache<K: Kind<DynamicType = ()>>(&self) -> Cache<K> {

@@ -7,17 +7,17 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 use parking_lot::Mutex;
-use slipway_gateway::{Backends, Forwarder, Health, ProxyHeader, Targets};
+use slipway_gateway::{Backends, Forwarder, Health, Porter, ProxyHeader, Targets, Way};
 use slipway_host::{Endpoint, Network};
 use slipway_provider::{Backend, Balancer, KUBE_PROXY_HEALTH_PORT, Protocol, ProxyProtocol};
 
 /// For each cluster, so that none can use up the descriptors of all.
 const MOST_PORTS: usize = 256;
 
-#[derive(Default)]
 pub struct Listeners {
     /// By id.
     clusters: Mutex<BTreeMap<String, OfCluster>>,
+    porter: Arc<Porter>,
     is_ahead: bool,
 }
 
@@ -42,9 +42,13 @@ struct Listener {
 }
 
 impl Listeners {
+    pub fn new(porter: Arc<Porter>) -> Self {
+        Self { clusters: Mutex::default(), porter, is_ahead: false }
+    }
+
     /// They listen also on addresses that another host holds at present.
-    pub fn ahead_of_addresses() -> Self {
-        Self { is_ahead: true, ..Self::default() }
+    pub fn ahead_of_addresses(porter: Arc<Porter>) -> Self {
+        Self { is_ahead: true, ..Self::new(porter) }
     }
 
     /// Leaves the connections of ports that stay alone. A port that cannot be opened does not hold up the others.
@@ -87,6 +91,7 @@ impl Listeners {
                     affinity: balancer.affinity,
                     health: Some(health.clone()),
                     proxy_header: balancer.proxy_protocol.map(header_of),
+                    doorbell: Some(self.porter.doorbell(cluster_id, Way::Balancers)),
                 };
                 outcome = outcome.and(running.listen(*front, targets, has_room, self.is_ahead));
             }

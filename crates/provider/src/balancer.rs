@@ -105,6 +105,11 @@ pub trait Balancers: Send + Sync {
 
     async fn names(&self, cluster_id: &str) -> Result<Vec<String>>;
 
+    /// For a cluster that falls asleep: its balancers stay where they are, and send nothing more to its machines.
+    async fn rest(&self, _cluster_id: &str) -> Result<()> {
+        Ok(())
+    }
+
     /// Whether a balancer still sends new connections to the machine, or has one open to it.
     fn is_in_use(&self, machine: &Machine) -> bool;
 }

@@ -170,6 +170,11 @@ pub trait Provider: Send + Sync {
         Ok(Finding::yes("Connected"))
     }
 
+    /// Undoes [`Self::connect`], for a cluster that falls asleep.
+    async fn disconnect(&self, _cluster_id: &str) -> Result<()> {
+        Ok(())
+    }
+
     /// Removes what is left of a cluster that has no machines any more, apart from its data.
     async fn release(&self, _cluster_id: &str) -> Result<()> {
         Ok(())

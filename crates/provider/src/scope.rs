@@ -21,6 +21,7 @@ use crate::{Offering, OfferingKey, Pooled, Provider, SoldOut, rival};
 
 pub struct Management {
     pub client: Client,
+    /// Grouped by id.
     pub clusters: Cache<Cluster>,
     /// Only those in Slipway's own namespace: a Machine anywhere else means nothing.
     pub machines: Cache<Machine>,
@@ -31,11 +32,13 @@ pub struct Management {
 }
 
 impl Management {
-    pub fn new(client: &Client, providers: Vec<Arc<dyn Provider>>, pooled: Pooled) -> Self {
+    pub fn new(client: &Client, clusters: Cache<Cluster>, providers: Vec<Arc<dyn Provider>>, pooled: Pooled) -> Self {
+        let by_cluster =
+            Selection { group: |machine: &Machine| Some(&machine.spec.cluster_id), ..Selection::default() };
         Self {
             client: client.clone(),
-            clusters: Cache::all(client),
-            machines: Cache::within(client, SYSTEM_NAMESPACE, Selection::default()),
+            clusters,
+            machines: Cache::within(client, SYSTEM_NAMESPACE, by_cluster),
             provider_objects: Cache::all(client),
             providers,
             pooled,
@@ -63,7 +66,7 @@ impl Management {
     }
 
     pub fn machines_of(&self, cluster_id: &str) -> Vec<Arc<Machine>> {
-        self.machines.select(|machine| machine.spec.cluster_id == cluster_id)
+        self.machines.group(cluster_id)
     }
 
     pub fn is_simulated(&self, machine: &Machine) -> bool {

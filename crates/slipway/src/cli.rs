@@ -8,8 +8,8 @@ use slipway_operator::Key;
 use slipway_programs::Release;
 
 use crate::commands::{
-    catalog, cloud_controller, convert, create, delete, describe, down, fetch, image, kubeconfig, kubectl, list, metal,
-    plan, run, up, upgrade,
+    backup, catalog, cloud_controller, convert, create, delete, describe, down, fetch, image, kubeconfig, kubectl,
+    list, metal, plan, restore, run, sleep, up, upgrade,
 };
 use crate::places;
 
@@ -39,6 +39,19 @@ pub enum Command {
     Delete(delete::Options),
     /// Raise a cluster's version: the control plane, then the add-ons, then the nodes
     Upgrade(upgrade::Options),
+    /// Release a cluster's machines and stop its control plane, until a request wakes it
+    Sleep(sleep::Options),
+    /// Wake a cluster, and wait until it accepts pods
+    Wake(sleep::Wake),
+    /// Write a cluster's objects and keys to one file, or with no name those of the whole of `slipway up`
+    Backup(backup::Options),
+    /// Bring back what a backup has, with its old credentials
+    Restore(restore::Options),
+    /// Make a new cluster with another's objects, and keys, machines and volumes of its own
+    Clone(restore::Cloning),
+    /// Serve one of those three on standard input and output, in one of Slipway's pods
+    #[command(hide = true)]
+    Transfer,
     /// List clusters
     List(list::Options),
     /// Show a cluster, its machines, and what it is waiting for

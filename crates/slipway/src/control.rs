@@ -20,15 +20,19 @@ use tokio::net::UnixListener;
 use tokio::sync::mpsc;
 use tokio::task::spawn_blocking;
 
+use crate::transfers::Job;
+use crate::transfers::server::Server;
 use crate::{BadInput, access};
 
 pub const SOCKET: &str = "control.sock";
+pub const OTHER_VERSION: &str = "the running Slipway is of another version; restart it, or use its own command";
 const LONGEST_REQUEST: u64 = 4096;
 
 #[derive(Serialize, Deserialize)]
 pub enum Request {
     LoadImages { cluster_id: String, name: Option<Name> },
     Down { purge: bool },
+    Transfer(Job),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -48,13 +52,23 @@ pub struct Caller(UnixStream);
 
 impl Caller {
     pub fn reply<T: Serialize>(mut self, outcome: &Result<T>) {
-        let failure = |error: &anyhow::Error| Failure {
-            message: slipway_operator::describe(error),
-            is_bad_input: error.is::<BadArchive>(),
-        };
         // It may have given up.
-        let _ = self.0.write_all(&serde_json::to_vec(&outcome.as_ref().map_err(failure)).unwrap_or_default());
+        let _ = self.0.write_all(&encode(outcome));
     }
+}
+
+pub fn encode<T: Serialize>(outcome: &Result<T>) -> Vec<u8> {
+    let failure = |error: &anyhow::Error| Failure {
+        message: slipway_operator::describe(error),
+        is_bad_input: error.is::<BadArchive>(),
+    };
+    serde_json::to_vec(&outcome.as_ref().map_err(failure)).unwrap_or_default()
+}
+
+/// `None` for one that this version does not know.
+pub fn read_request(input: &mut impl BufRead) -> io::Result<Option<Request>> {
+    let mut line = String::new();
+    input.take(LONGEST_REQUEST).read_line(&mut line).map(|_| serde_json::from_str(&line).ok())
 }
 
 pub fn listen(state_dir: &Path, owner: Option<u32>) -> Result<UnixListener> {
@@ -65,11 +79,13 @@ pub fn listen(state_dir: &Path, owner: Option<u32>) -> Result<UnixListener> {
 }
 
 /// Serves until someone asks for `down`, and returns that caller and whether to purge.
-pub async fn serve(listener: UnixListener, local: Arc<Local>) -> (Caller, bool) {
+pub async fn serve(listener: UnixListener, local: Arc<Local>, transfers: Arc<Server>) -> (Caller, bool) {
     let (downs, mut asked) = mpsc::unbounded_channel();
     loop {
         tokio::select! {
-            Ok((stream, _)) = listener.accept() => drop(tokio::spawn(answer(stream, local.clone(), downs.clone()))),
+            Ok((stream, _)) = listener.accept() => {
+                tokio::spawn(answer(stream, local.clone(), transfers.clone(), downs.clone()));
+            }
             Some(down) = asked.recv() => return down,
         }
     }
@@ -78,21 +94,22 @@ pub async fn serve(listener: UnixListener, local: Arc<Local>) -> (Caller, bool) 
 async fn answer(
     stream: tokio::net::UnixStream,
     local: Arc<Local>,
+    transfers: Arc<Server>,
     downs: mpsc::UnboundedSender<(Caller, bool)>,
 ) -> Result<()> {
     let stream = stream.into_std()?;
     stream.set_nonblocking(false)?;
-    let (caller, mut input, mut line) = (Caller(stream.try_clone()?), BufReader::new(stream), String::new());
-    let read = move || input.by_ref().take(LONGEST_REQUEST).read_line(&mut line).map(|_| (line, input));
-    let (line, input) = spawn_blocking(read).await??;
-    match serde_json::from_str(&line) {
-        Ok(Request::Down { purge }) => drop(downs.send((caller, purge))),
-        Ok(Request::LoadImages { cluster_id, name }) => {
+    let (caller, mut input) = (Caller(stream.try_clone()?), BufReader::new(stream));
+    let (request, input) = spawn_blocking(move || read_request(&mut input).map(|request| (request, input))).await??;
+    match request {
+        Some(Request::Down { purge }) => drop(downs.send((caller, purge))),
+        Some(Request::Transfer(job)) => spawn_blocking(move || transfers.serve(job, input, caller.0)).await??,
+        Some(Request::LoadImages { cluster_id, name }) => {
             caller.reply(
                 &local.load_images(&cluster_id, input, name).await.map(|(images, nodes)| Loaded { images, nodes }),
             );
         }
-        Err(_) => caller.reply::<()>(&Err(anyhow!("the running Slipway is of another version; restart it"))),
+        None => caller.reply::<()>(&Err(anyhow!(OTHER_VERSION))),
     }
     Ok(())
 }
@@ -103,14 +120,23 @@ pub fn connect(state_dir: &Path) -> io::Result<UnixStream> {
 }
 
 /// Blocks until the reply comes.
-pub fn call<T: DeserializeOwned>(mut stream: UnixStream, request: &Request, mut body: impl Read) -> Result<T> {
+pub fn call<T: DeserializeOwned>(stream: UnixStream, request: &Request, body: impl Read) -> Result<T> {
+    send(&stream, request, body)?;
+    read_reply(BufReader::new(stream))
+}
+
+pub fn send(mut stream: &UnixStream, request: &Request, mut body: impl Read) -> Result<()> {
     writeln!(stream, "{}", serde_json::to_string(request)?)?;
     match io::copy(&mut body, &mut stream) {
         // It has read enough to reply.
         Err(error) if matches!(error.kind(), io::ErrorKind::BrokenPipe | io::ErrorKind::ConnectionReset) => {}
         other => other.and_then(|_| stream.shutdown(Shutdown::Write))?,
     }
-    let reply = Result::<T, Failure>::deserialize(&mut serde_json::Deserializer::from_reader(BufReader::new(stream)));
+    Ok(())
+}
+
+pub fn read_reply<T: DeserializeOwned>(input: impl BufRead) -> Result<T> {
+    let reply = Result::<T, Failure>::deserialize(&mut serde_json::Deserializer::from_reader(input));
     reply.ok().context("Slipway stopped before it replied")?.map_err(|Failure { message, is_bad_input }| {
         if is_bad_input { BadInput(message).into() } else { anyhow!(message) }
     })

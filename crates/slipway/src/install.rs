@@ -15,7 +15,7 @@ use slipway_api::kamaji::Hosted;
 use slipway_api::names::{MANAGER, SYSTEM_NAMESPACE};
 use slipway_host::ranges;
 use slipway_provider::Management;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
 
 const ADMISSION: &str = "admissionregistration.k8s.io";
 const POLICY: &str = "deletion-policy.slipway.dev";
@@ -40,17 +40,18 @@ pub async fn everything(client: &Client, hosted: Hosted) -> Result<Network> {
 
 /// Keeps the ranges of new clusters clear of networks that the host joins later. While a Provider hands out pod
 /// ranges, there is no default for those. Runs until it is dropped.
-pub async fn follow_ranges(management: &Management, mut installed: Network, hosted: Hosted) {
+pub async fn follow_ranges(management: &Management, installed: watch::Sender<Network>, hosted: Hosted) {
     let changed = Arc::new(Notify::new());
     let signal = changed.clone();
     let _subscription = management.provider_objects.observe(move |_| signal.notify_one());
     loop {
         let is_handed_out = !management.pod_ranges(None).is_empty();
         let adapt = |usual: Network| if is_handed_out { Network { pods: Vec::new(), ..usual } } else { usual };
-        if let Some(network) = default_network(hosted).await.ok().map(adapt).filter(|network| *network != installed)
+        if let Some(network) =
+            default_network(hosted).await.ok().map(adapt).filter(|network| *network != *installed.borrow())
             && kinds(&management.client, &network, hosted).await.is_ok()
         {
-            installed = network;
+            installed.send_replace(network);
         }
         let _ = tokio::time::timeout(RECHECK, changed.notified()).await;
     }

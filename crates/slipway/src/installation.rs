@@ -13,6 +13,7 @@ use crate::BadInput;
 use crate::control::SOCKET;
 use crate::detach::LOG;
 use crate::places::{KUBECONFIG, KUBECTL_LINK};
+use crate::transfers::installation::PENDING;
 
 /// The version of everything in the state directory.
 const FORMAT: u32 = 1;
@@ -115,7 +116,8 @@ impl Installation {
 }
 
 /// The files of a state directory besides its record and its lock.
-pub const FILES: [&str; 9] = [
+pub const FILES: [&str; 10] = [
+    PENDING,
     KUBECONFIG,
     KUBECTL_LINK,
     SOCKET,

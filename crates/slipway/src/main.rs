@@ -16,6 +16,7 @@ mod places;
 mod prices;
 mod retained;
 mod signals;
+mod transfers;
 
 use std::ffi::OsString;
 use std::path::Path;
@@ -111,6 +112,7 @@ async fn dispatch(cli: Cli) -> Result<()> {
             return commands::cloud_controller::run(cli.places.kubeconfig.as_deref(), args).await;
         }
         Command::Run(args) => return commands::run::run(&cli.places, args).await,
+        Command::Transfer => return transfers::server::on_standard_streams().await,
         other => other,
     };
     let places = &places::Places::new(cli.places, matches!(command, Command::Up(_)))?;
@@ -121,6 +123,11 @@ async fn dispatch(cli: Cli) -> Result<()> {
         Command::Create(args) => commands::create::run(places, args).await,
         Command::Delete(args) => commands::delete::run(places, args).await,
         Command::Upgrade(args) => commands::upgrade::run(places, args).await,
+        Command::Sleep(args) => commands::sleep::run(places, args).await,
+        Command::Wake(args) => commands::sleep::wake(places, args).await,
+        Command::Backup(args) => commands::backup::run(places, args).await,
+        Command::Restore(args) => commands::restore::run(places, args).await,
+        Command::Clone(args) => commands::restore::clone(places, args).await,
         Command::List(args) => commands::list::run(places, args).await,
         Command::Describe(args) => commands::describe::run(places, args).await,
         Command::Kubeconfig(args) => commands::kubeconfig::run(places, args).await,
@@ -130,7 +137,7 @@ async fn dispatch(cli: Cli) -> Result<()> {
         Command::Catalog(args) => commands::catalog::run(places, args).await,
         Command::Image(args) => commands::image::run(places, args).await,
         Command::Metal(args) => commands::metal::run(places, args).await,
-        Command::CloudController(_) | Command::Run(_) => unreachable!("it has run above"),
+        Command::CloudController(_) | Command::Run(_) | Command::Transfer => unreachable!("it has run above"),
     };
     // A full disk shows as almost anything: a dead etcd, a node that does not start, a timeout.
     outcome.map_err(|error| match slipway_host::full_disk(&places.state_dir) {

@@ -6,6 +6,7 @@ mod attached;
 mod autoscaling;
 mod availability;
 mod aws_calls;
+mod backups;
 mod bad_input;
 mod balancers;
 // Tests start in the order of their names, and this has the longest.
@@ -33,6 +34,7 @@ mod restarts;
 mod rootless;
 mod scheduling;
 mod simulated;
+mod sleep;
 mod supply;
 mod upgrades;
 mod users;

@@ -10,7 +10,7 @@ use crate::bad_input::refused;
 use crate::leftovers::Footprint;
 use crate::manifests::*;
 
-fn claim(name: &str, class: Option<&str>) -> Value {
+pub fn claim(name: &str, class: Option<&str>) -> Value {
     let spec = json!({"storageClassName": class, "accessModes": ["ReadWriteMany"], "resources": {"requests": {"storage": "1Gi"}}});
     json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": name}, "spec": spec})
 }
@@ -27,7 +27,7 @@ fn class(name: &str, policy: &str, parameters: Value) -> Value {
     })
 }
 
-fn mounting(mut pod: Value, claims: &[&str]) -> Value {
+pub fn mounting(mut pod: Value, claims: &[&str]) -> Value {
     pod["spec"]["volumes"] =
         claims.iter().map(|name| json!({"name": name, "persistentVolumeClaim": {"claimName": name}})).collect();
     pod["spec"]["containers"][0]["volumeMounts"] =
@@ -36,7 +36,7 @@ fn mounting(mut pod: Value, claims: &[&str]) -> Value {
 }
 
 #[track_caller]
-fn volume_of(team: &Kubectl, claim: &str) -> String {
+pub fn volume_of(team: &Kubectl, claim: &str) -> String {
     let bound =
         until("the claim is bound", || team.get(&format!("pvc {claim}")), |claim| claim["status"]["phase"] == "Bound");
     text(&bound["spec"]["volumeName"]).to_owned()

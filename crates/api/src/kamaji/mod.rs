@@ -112,6 +112,18 @@ impl TenantControlPlane {
         self.annotations().contains_key(names::annotation::RETAINED)
     }
 
+    /// Whether it is to be stopped, because its Cluster sleeps.
+    pub fn is_asleep(&self) -> bool {
+        self.cluster_id().is_some() && self.annotations().contains_key(names::annotation::ASLEEP)
+    }
+
+    /// Whether it is asleep, or has not been ready since it was.
+    pub fn is_dormant(&self) -> bool {
+        let has_slept =
+            |status: &TenantControlPlaneStatus| status.kubernetes_resources.version.status == State::Sleeping;
+        self.is_asleep() || (self.cluster_id().is_some() && self.status.as_ref().is_some_and(has_slept))
+    }
+
     /// Whether its data and keys are to outlive it. Deleting a Cluster's is how the Cluster's retained data goes.
     pub fn outlives_deletion(&self) -> bool {
         let policy = self.annotations().get(names::annotation::DELETION_POLICY);

@@ -2,17 +2,14 @@
 
 use std::time::Duration;
 
-use croner::Cron;
-use croner::parser::{CronParser, Seconds, Year};
 use jiff::Timestamp;
-use jiff::civil::DateTime;
-use jiff::tz::Offset;
 
 use crate::duration::Span;
+use crate::schedule::Schedule;
 
 /// Open from each hit of a schedule, in UTC, until just before its length is over.
 pub struct Window {
-    schedule: Cron,
+    schedule: Schedule,
     length: Duration,
 }
 
@@ -21,30 +18,17 @@ impl Window {
     pub fn new(schedule: &str, duration: &str) -> Result<Self, String> {
         let length = hours_and_minutes(duration)
             .ok_or_else(|| format!("duration: {duration:?} is not a number of hours and minutes, such as 1h30m"))?;
-        // Karpenter's parser also knows `@midnight`, `?` in any field, and `5/15` for `5-59/15`.
-        let parser = CronParser::builder().seconds(Seconds::Disallowed).year(Year::Disallowed).sloppy_ranges(true);
-        let parsed =
-            parser.build().parse(&schedule.replace("@midnight", "@daily").replace('?', "*")).map_err(|error| {
-                format!("schedule: {schedule:?} is not five cron fields or a macro such as @daily: {error}")
-            })?;
-        let window = Self { schedule: parsed, length };
-        window.opens_after(Timestamp::UNIX_EPOCH).ok_or_else(|| format!("schedule: {schedule:?} never comes"))?;
-        Ok(window)
+        Ok(Self { schedule: Schedule::new(schedule).map_err(|fault| format!("schedule: {fault}"))?, length })
     }
 
     pub fn opens_after(&self, now: Timestamp) -> Option<Timestamp> {
-        Offset::UTC.to_timestamp(self.schedule.find_next_occurrence(&whole_second(now)?, false).ok()?).ok()
+        self.schedule.after(now)
     }
 
     /// When the latest hit runs out, or `None` if the window is closed at `now`.
     pub fn closes_after(&self, now: Timestamp) -> Option<Timestamp> {
-        let opened = self.schedule.find_previous_occurrence(&whole_second(now)?, true).ok()?;
-        Offset::UTC.to_timestamp(opened).ok()?.checked_add(self.length).ok().filter(|closes| *closes > now)
+        self.schedule.at_or_before(now)?.checked_add(self.length).ok().filter(|closes| *closes > now)
     }
-}
-
-fn whole_second(time: Timestamp) -> Option<DateTime> {
-    Timestamp::from_second(time.as_second()).ok().map(|second| Offset::UTC.to_datetime(second))
 }
 
 /// Go writes `0s` after the minutes, so that is allowed.

@@ -39,6 +39,7 @@ use slipway_provider::Scope;
 use self::activity::Activity;
 use self::disruption::Disruption;
 use self::doors::Doors;
+pub use self::nodes::closing;
 use self::observer::Observer;
 use self::provision::Provisioner;
 use self::world::World;

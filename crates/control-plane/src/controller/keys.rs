@@ -50,7 +50,7 @@ impl Turn<'_> {
             // An announced signing key must not be taken for trusted, should this turn end here.
             self.note(ROLLED_OUT, Finding::no("RollingOut", "its keys have changed"));
         }
-        let is_stopped = verdict == Verdict::Stop;
+        let is_stopped = verdict == Verdict::Stop || self.plane.is_asleep();
         if !is_stopped {
             self.grant(&account, &storage).await?;
         }

@@ -1,13 +1,15 @@
 //! The TenantControlPlane controller.
 
 mod keys;
+mod overwriting;
 mod removal;
 mod storage;
 mod takeover;
 mod turn;
+mod turnstile;
 mod upgrade;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -16,19 +18,24 @@ use async_trait::async_trait;
 use kube::{Client, ResourceExt};
 use parking_lot::Mutex;
 use slipway_api::kamaji::{DEFAULT_DATA_STORE, Hosted, PAUSED};
-use slipway_api::names::FINALIZER;
+use slipway_api::names::{FINALIZER, annotation};
 use slipway_api::{Machine, TenantControlPlane};
-use slipway_operator::{Cache, Keeper, Key, Next, Queue, Reconcile};
+use slipway_operator::{Cache, Keeper, Key, Next, Queue, Reconcile, Selection};
 use tokio_util::task::AbortOnDropHandle;
 
 pub use self::removal::RETAINED;
 use self::storage::Granted;
 use self::turn::Turn;
+use self::turnstile::Turnstile;
 use crate::datastore::moving::Mover;
-use crate::datastore::{DataStores, EmbeddedEtcd};
+use crate::datastore::{DataStores, DirectAccess, EmbeddedEtcd};
+use crate::kubeconfig::Kubeconfig;
 use crate::secrets::{self, Secrets};
 use crate::site::Overlay;
 use crate::{Hosting, Session};
+
+/// How often the certificates of sleeping control planes are looked at.
+const ROUND_OF_SLEEPERS: Duration = Duration::from_hours(24);
 
 /// What differs between `slipway up` and `slipway run`.
 pub struct Setup {
@@ -45,13 +52,16 @@ impl Setup {
 }
 
 pub struct ControlPlanes {
+    /// Grouped by the Cluster that they name, as `namespace/name`.
     pub objects: Cache<TenantControlPlane>,
+    pub direct: DirectAccess,
     secrets: Secrets,
     machines: Cache<Machine>,
     hosting: Arc<dyn Hosting>,
     stores: Arc<DataStores>,
     default_data_store: String,
     queue: Queue,
+    wakes: Turnstile,
     /// Held while a control plane's schema and user are chosen and recorded.
     naming: tokio::sync::Mutex<()>,
     held: Mutex<HashMap<Key, Arc<tokio::sync::Mutex<Held>>>>,
@@ -86,12 +96,18 @@ impl ControlPlanes {
         setup: Setup,
         on_session: impl Fn(&TenantControlPlane) + Send + Sync + 'static,
     ) -> Self {
-        let (objects, queue) = (Cache::all(client), Queue::default());
+        let group: fn(&TenantControlPlane) -> Option<&str> =
+            |plane| plane.annotations().get(annotation::CLUSTER).map(String::as_str);
+        let (objects, queue) =
+            (Cache::start(client, (), Selection { group, ..Selection::default() }), Queue::default());
+        let direct = DirectAccess::new(client, setup.embedded.as_ref());
         let stores = DataStores::new(client, objects.clone(), queue.clone(), setup.embedded.map(|etcd| etcd.settings));
         Self {
             objects,
+            direct,
             secrets: Secrets::watch(client),
             machines,
+            wakes: Turnstile::new(setup.hosting.wakes_at_once(), queue.clone()),
             hosting: setup.hosting,
             stores: Arc::new(stores),
             default_data_store: setup.default_data_store,
@@ -117,6 +133,16 @@ impl ControlPlanes {
         self.sessions.lock().get(key).cloned()
     }
 
+    /// An administrator's, whose context is called `name`, once the control plane has its keys.
+    pub async fn kubeconfig(&self, plane: &TenantControlPlane, name: &str) -> Result<Option<String>> {
+        self.secrets.0.fresh().await?;
+        let secret = self.secrets.0.get(&Secrets::key(plane, secrets::layout::ADMIN_KUBECONFIG));
+        let Some(text) = secret.as_ref().and_then(|secret| secret.data.as_ref()?.get("admin.conf")) else {
+            return Ok(None);
+        };
+        Kubeconfig::parse(std::str::from_utf8(&text.0)?)?.render(name).map(Some)
+    }
+
     /// Waits until each control plane that existed at the start has been adopted, or started.
     pub async fn first_round(&self) {
         self.queue.first_round().await;
@@ -125,9 +151,9 @@ impl ControlPlanes {
     /// Runs until it is dropped.
     pub async fn run(self: Arc<Self>) -> Result<()> {
         self.objects.fresh().await?;
-        let planes = self.objects.list();
+        let known = BTreeSet::from_iter(self.objects.list().iter().filter_map(|plane| plane.id().map(str::to_owned)));
         for id in self.hosting.ids().await? {
-            if !planes.iter().any(|plane| plane.id() == Some(&id)) {
+            if !known.contains(&id) {
                 self.abandon(&Key::global(&id), &id).await?;
             }
         }
@@ -136,12 +162,22 @@ impl ControlPlanes {
             self.queue.follow(&self.secrets.0, secrets::owner),
             self.hosting.follow(&self.queue),
         );
-        tokio::join!(self.queue.run("TenantControlPlane", self.clone()), self.stores.clone().run());
+        let rounds = async {
+            loop {
+                tokio::time::sleep(ROUND_OF_SLEEPERS).await;
+                self.objects
+                    .select(TenantControlPlane::is_asleep)
+                    .iter()
+                    .for_each(|one| self.queue.poke(Key::of(&**one)));
+            }
+        };
+        tokio::join!(self.queue.run("TenantControlPlane", self.clone()), self.stores.clone().run(), rounds);
         Ok(())
     }
 
     fn forget(&self, key: &Key, held: &mut Held) {
         *held = Held::default();
+        self.wakes.leave(key);
         self.sessions.lock().remove(key);
         self.held.lock().remove(key);
     }

@@ -12,6 +12,7 @@ use slipway_api::kamaji::{
     ADDONS_READY, AUTHORITY_SETTLED, HONOURED, ROLLED_OUT, STORED, State, TenantControlPlaneSpec,
     TenantControlPlaneStatus,
 };
+use slipway_api::sleep::ASLEEP;
 use slipway_operator::{Keeper, Key, Next, describe};
 
 use super::{Connected, ControlPlanes, Held, takeover};
@@ -24,6 +25,8 @@ use crate::{Session, addons, approver, bootstrap, session};
 const RECHECK: Duration = Duration::from_secs(60);
 pub(super) const UNSETTLED: Duration = Duration::from_secs(2);
 const SOON: Duration = Duration::from_millis(250);
+/// The requests that have woken a cluster get the cores to themselves for this long, before its controllers start.
+const HEAD_START: Duration = Duration::from_millis(300);
 
 pub(super) struct Turn<'a> {
     pub planes: &'a ControlPlanes,
@@ -97,6 +100,17 @@ impl<'a> Turn<'a> {
         self.continue_kamaji_s();
         self.register().await?;
         let (version, hindrance) = self.choose_version().await?;
+        // Should it be woken at once, its clients are then held until it is ready again.
+        if self.plane.is_asleep() && self.status.kubernetes_resources.version.status != State::Sleeping {
+            self.status.kubernetes_resources.version.status = State::Sleeping;
+            self.record().await?;
+        }
+        let is_waking = self.plane.is_dormant() && !self.plane.is_asleep();
+        if !is_waking {
+            self.planes.wakes.leave(&key);
+        } else if !self.planes.wakes.admits(&key) {
+            return Err(obstacle("Queued", "waiting for other control planes to wake", UNSETTLED));
+        }
         let place = hosting.place(&self.plane, &self.planes.objects, &mut self.status).await?;
         self.status.site_endpoint = Some(place.for_nodes.to_string());
         let description = self.describe(version, place).await?;
@@ -115,9 +129,14 @@ impl<'a> Turn<'a> {
             running.and_then(|running| hosting.resolve(running).ok()).unwrap_or_else(|| description.version.clone());
         self.connect(&description, &version, disturbed.clone())?;
         self.wait_for_api_server(&description, &progress).await?;
+        if is_waking && self.has_run() {
+            hosting.admit_clients(&description);
+            tokio::time::sleep(HEAD_START).await;
+        }
         hosting.run(&self.plane, &description, &Component::ALL[1..], disturbed).await?;
         self.publish(&description);
         self.furnish().await?;
+        hosting.admit_clients(&description);
 
         let progress = hosting.progress(&key, &description, &mut self.status);
         if !progress.is_serving {
@@ -148,6 +167,9 @@ impl<'a> Turn<'a> {
         }
         let pause = if self.status.storage.moving.is_some() { SOON } else { RECHECK };
         match description.is_stopped {
+            _ if self.plane.is_asleep() && self.status.storage.moving.is_none() => {
+                Obstacle { finding: Finding::no(ASLEEP, "its Cluster is asleep"), next: Next::OnChange }.into()
+            }
             true => obstacle("Moving", "it is stopped while its objects are copied", pause),
             false => obstacle("Sleeping", "spec.controlPlane.deployment.replicas is 0", pause),
         }
@@ -235,6 +257,7 @@ impl<'a> Turn<'a> {
         match () {
             () if self.status.storage.moving.is_some() => State::Migrating,
             () if self.spec.control_plane.deployment.replicas == 0 => State::Sleeping,
+            () if self.plane.is_dormant() && !is_ready => State::Sleeping,
             () if !is_ready && self.has_run() => State::NotReady,
             () if !is_ready => State::Provisioning,
             () if !self.spec.blocked_operations().is_empty() => State::WriteLimited,

@@ -34,6 +34,11 @@ impl Turn<'_> {
 
     async fn next_step(&mut self) -> Result<String> {
         let (hosting, recorded) = (&self.planes.hosting, self.status.kubernetes_resources.version.clone());
+        // Its kubelets cannot be asked for, and no replica would follow.
+        if let Some(running) = recorded.version.as_ref().filter(|_| self.plane.is_asleep() && recorded.target.is_none())
+        {
+            return hosting.resolve(running).map_err(unknown);
+        }
         let wanted = hosting.resolve(&self.spec.kubernetes.version).map_err(unknown)?;
         let running = recorded.version.as_deref().and_then(minor_of);
         let step = match running.zip(minor_of(&wanted)) {

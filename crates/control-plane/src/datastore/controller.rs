@@ -50,7 +50,7 @@ impl DataStores {
         let affected = move |plane: &TenantControlPlane| {
             let (own, is_going) = (Key::of(plane).to_string(), plane.metadata.deletion_timestamp.is_some());
             let is_out_of_date = |store: &DataStore| {
-                let is_listed = store.status.as_ref().is_some_and(|status| status.used_by.contains(&own));
+                let is_listed = store.status.as_ref().is_some_and(|status| status.used_by.binary_search(&own).is_ok());
                 is_listed != (!is_going && plane.data_stores().any(|name| store.metadata.name.as_ref() == Some(name)))
             };
             Vec::from_iter(objects.select(is_out_of_date).iter().map(|store| Key::of(&**store)))
@@ -167,6 +167,7 @@ impl Reconcile for DataStores {
         }
         (status.ready, status.observed_generation) = (finding.holds, store.metadata.generation);
         status.used_by = users.iter().map(|plane| Key::of(&**plane).to_string()).collect();
+        status.used_by.sort();
         status.conditions.retain(|condition| condition.type_ == READY);
         condition::set(&mut status.conditions, READY, finding, store.metadata.generation, Timestamp::now());
         let next = Next::After(if status.ready && !is_going { RECHECK } else { AFTER_FAILURE });

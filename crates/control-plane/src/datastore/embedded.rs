@@ -12,7 +12,7 @@ use slipway_api::kamaji::DEFAULT_DATA_STORE;
 use slipway_host::{Command, DATASTORES, Host, Mount, NetNamespace, Spec, Unit, files};
 use time::OffsetDateTime;
 
-use super::{Settings, etcd};
+use super::{Account, Settings, Store, etcd};
 use crate::hosting::jail::{Jail, sandboxed, user_of};
 use crate::pki::{Pki, Subject};
 
@@ -21,6 +21,7 @@ const SOCKET: &str = "localhost:2379";
 const PEER_SOCKET: &str = "localhost:2380";
 const START_LIMIT: Duration = Duration::from_secs(120);
 
+#[derive(Clone)]
 pub struct EmbeddedEtcd {
     dir: PathBuf,
     pub(crate) settings: Settings,
@@ -66,6 +67,12 @@ impl EmbeddedEtcd {
                 None => tokio::time::sleep(Duration::from_millis(20)).await,
             }
         }
+    }
+
+    /// The objects of the management API and of every cluster, each key with its prefix.
+    pub async fn everything(&self) -> Result<Box<dyn Store>> {
+        let nobody = Account { schema: String::new(), user: String::new(), password: String::new() };
+        Ok(Box::new(etcd::Etcd::connect(&self.settings, nobody).await?))
     }
 
     pub(crate) fn socket_dir(&self) -> PathBuf {

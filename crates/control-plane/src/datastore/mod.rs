@@ -2,6 +2,7 @@
 
 mod controller;
 mod copy;
+mod direct;
 mod embedded;
 mod etcd;
 pub mod moving;
@@ -16,6 +17,7 @@ use slipway_api::TenantControlPlane;
 use slipway_api::kamaji::StorageSetup;
 
 pub use self::controller::DataStores;
+pub use self::direct::{DirectAccess, RootKeys, check_root_keys};
 pub use self::embedded::EmbeddedEtcd;
 pub use self::own_etcd::OwnEtcd;
 pub use self::settings::Settings;
@@ -97,6 +99,9 @@ pub trait Store: Send {
 
     /// Has what is written from now on get higher revisions than this. The account must have no data.
     async fn raise(&mut self, revision: i64) -> Result<()>;
+
+    /// From now on, [`Self::read`] gives what there is at this moment. Nothing may be written afterwards.
+    async fn freeze(&mut self) -> Result<()>;
 
     /// The next few entries, in an order of the store's own. `cursor` starts empty. `None` at the end.
     async fn read(&mut self, cursor: &mut Vec<u8>) -> Result<Option<Vec<Entry>>>;

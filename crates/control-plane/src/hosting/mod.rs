@@ -16,7 +16,7 @@ use slipway_api::condition::Finding;
 use slipway_api::kamaji::{Hosted, TenantControlPlaneSpec, TenantControlPlaneStatus};
 use slipway_operator::{Cache, Dial, Key, Next, Queue, Subscription};
 
-pub use self::pods::Pods;
+pub use self::pods::{GatewayPods, Pods, tend_gates};
 pub use self::processes::Processes;
 pub(crate) use self::processes::place_at;
 use crate::description::{Component, Description};
@@ -63,6 +63,12 @@ pub trait Hosting: Send + Sync {
         disturbed: Disturbed,
     ) -> Result<()>;
 
+    /// Lets in the clients that have waited for its API server.
+    fn admit_clients(&self, _description: &Description) {}
+
+    /// How many sleeping control planes may be starting at one time.
+    fn wakes_at_once(&self) -> usize;
+
     /// Records what it knows of the replicas.
     fn progress(&self, key: &Key, description: &Description, status: &mut TenantControlPlaneStatus) -> Progress;
 
@@ -82,6 +88,8 @@ pub struct Place {
     pub listen: SocketAddr,
     /// Slipway's own way to it.
     pub dial: Dial,
+    /// Gives a way to each replica, where clients reach them without the gateway.
+    pub unwatched: Option<Arc<dyn Fn() -> Vec<Dial> + Send + Sync>>,
     pub for_users: Address,
     pub for_nodes: Address,
     /// What stands behind Service `kubernetes`, unless only nodes in its own network can reach it.

@@ -60,7 +60,7 @@ impl Pki {
         self.0.remove("sa.pub");
     }
 
-    pub(super) fn complete_signing_keys(&mut self) -> Result<()> {
+    pub fn complete_signing_keys(&mut self) -> Result<()> {
         if !self.0.contains_key("sa.key") {
             self.0.insert("sa.key".to_owned(), KeyPair::generate()?.serialize_pem());
         }

@@ -55,7 +55,7 @@ pub static LEAVES: [Layout; 9] = [
         status: |all| Some(&mut all.storage.config),
     },
     Layout {
-        suffix: "admin-kubeconfig",
+        suffix: ADMIN_KUBECONFIG,
         files: &["admin.conf", "super-admin.conf", "admin.svc", "super-admin.svc"],
         status: |all| Some(&mut all.kubeconfig.admin),
     },
@@ -72,6 +72,7 @@ pub static LEAVES: [Layout; 9] = [
     Layout { suffix: "konnectivity-kubeconfig", files: &["konnectivity-server.conf"], status: |_| None },
 ];
 
+pub const ADMIN_KUBECONFIG: &str = "admin-kubeconfig";
 pub const DATASTORE_CONFIG: &str = "datastore-config";
 
 pub fn all() -> impl Iterator<Item = &'static Layout> {

@@ -1,8 +1,7 @@
 //! The gateway in front of each API server: a loopback port that stays the same across restarts.
 
 use std::collections::BTreeSet;
-use std::io;
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -10,8 +9,9 @@ use anyhow::{Context, Result};
 use kube::ResourceExt;
 use slipway_api::TenantControlPlane;
 use slipway_api::names::annotation::GATEWAY_PORT;
-use slipway_gateway::{Backends, Forwarder, Targets};
-use slipway_host::Endpoint;
+use slipway_api::names::server_name;
+use slipway_gateway::{Forwarder, Porter, Route, Way};
+use slipway_operator::Cache;
 
 /// Below the ports that the kernel gives to outgoing connections.
 const PORTS: Range<u16> = 7443..30000;
@@ -29,8 +29,12 @@ pub fn port_of(plane: &TenantControlPlane) -> Result<Option<u16>> {
 }
 
 /// Listens on `port`, or on the first free one that none of `all` control planes has a claim to.
-pub fn open(port: Option<u16>, all: &[Arc<TenantControlPlane>], api_server: Endpoint) -> Result<Forwarder> {
-    let listen = |port: u16| forward((Ipv4Addr::LOCALHOST, port).into(), api_server.clone());
+pub fn open(port: Option<u16>, all: &Cache<TenantControlPlane>, porter: &Arc<Porter>, id: &str) -> Result<Forwarder> {
+    let listen = |port: u16| {
+        let (gate, doorbell) = (porter.gate(id), porter.doorbell(id, Way::ApiServer));
+        let route = move |_: Option<&str>| Some(Route { gate: gate.clone(), doorbell: Some(doorbell.clone()) });
+        Forwarder::tls((Ipv4Addr::LOCALHOST, port).into(), route)
+    };
     if let Some(port) = port {
         return listen(port).with_context(|| {
             format!(
@@ -38,11 +42,18 @@ pub fn open(port: Option<u16>, all: &[Arc<TenantControlPlane>], api_server: Endp
             )
         });
     }
-    let claimed: BTreeSet<u16> = all.iter().filter_map(|plane| port_of(plane).ok()?).collect();
+    let claimed: BTreeSet<u16> = all.list().iter().filter_map(|plane| port_of(plane).ok()?).collect();
     let mut free = PORTS.filter(|port| !claimed.contains(port));
     free.find_map(|port| listen(port).ok()).with_context(|| format!("no port in {PORTS:?} is free"))
 }
 
-pub fn forward(address: SocketAddr, api_server: Endpoint) -> io::Result<Forwarder> {
-    Forwarder::tcp(address, Backends::new(Targets { endpoints: vec![api_server], ..Targets::default() }))
+/// The way in for nodes elsewhere. They do not count as clients, and unlike users they never ask for the server name.
+pub fn open_door(address: SocketAddrV4, porter: &Arc<Porter>, id: &str) -> Result<Forwarder> {
+    let (gate, doorbell, of_users) = (porter.gate(id), porter.doorbell(id, Way::ApiServer), server_name(id));
+    let route = move |name: Option<&str>| {
+        Some(Route { gate: gate.clone(), doorbell: (name == Some(&of_users)).then(|| doorbell.clone()) })
+    };
+    Forwarder::tls(address.into(), route).with_context(|| {
+        format!("cannot listen at {address}; free it, or move the cluster with the annotation {GATEWAY_PORT}")
+    })
 }

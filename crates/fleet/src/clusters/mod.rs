@@ -1,9 +1,12 @@
 //! The Cluster controller.
 
 mod attachment;
+mod idling;
 mod plane;
 mod pod_range;
 mod removal;
+mod resting;
+mod restoring;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -20,23 +23,30 @@ use parking_lot::Mutex;
 use slipway_api::cluster::Mode;
 use slipway_api::condition::Finding;
 use slipway_api::names::{self, FINALIZER, KUBECONFIG_KEY, annotation, label};
+use slipway_api::sleep::FALLING_ASLEEP;
 use slipway_api::{Cluster, TenantControlPlane};
-use slipway_control_plane::{ControlPlanes, Session};
+use slipway_control_plane::ControlPlanes;
 use slipway_operator::{Cache, Key, Next, Queue, Reconcile, Selection, Tenant, describe};
 use slipway_provider::{Management, Scope};
 use tokio_util::task::AbortOnDropHandle;
 
+use self::idling::Vigil;
+use self::restoring::Copying;
 use crate::attached::Link;
+use crate::blueprint::new_id;
+use crate::remote;
+use crate::spares::Spares;
 use crate::status::{self, Seen};
-use crate::{plane_key, remote};
 
 pub struct Clusters {
     management: Arc<Management>,
     planes: Arc<ControlPlanes>,
+    spares: Arc<Spares>,
     queue: Queue,
     pub kubeconfigs: Cache<Secret>,
     running: Mutex<HashMap<Key, Running>>,
     links: Mutex<HashMap<Key, Link>>,
+    copying: Mutex<HashMap<Key, Copying>>,
     giving_ranges: tokio::sync::Mutex<()>,
 }
 
@@ -44,6 +54,7 @@ pub struct Clusters {
 struct Running {
     scope: Arc<Scope>,
     cloud_mode: Mode,
+    vigil: Vigil,
     task: AbortOnDropHandle<()>,
 }
 
@@ -70,16 +81,18 @@ impl Reconcile for Clusters {
 }
 
 impl Clusters {
-    pub fn new(management: Arc<Management>, planes: Arc<ControlPlanes>, queue: Queue) -> Self {
+    pub fn new(management: Arc<Management>, planes: Arc<ControlPlanes>, spares: Arc<Spares>, queue: Queue) -> Self {
         let kubeconfigs =
             Cache::start(&management.client, (), Selection { labels: label::CLUSTER_ID, ..Selection::default() });
         Self {
             management,
             planes,
+            spares,
             queue,
             kubeconfigs,
             running: Mutex::default(),
             links: Mutex::default(),
+            copying: Mutex::default(),
             giving_ranges: Default::default(),
         }
     }
@@ -96,7 +109,7 @@ impl Clusters {
         let status = status::of_living(&cluster, &self.management, &seen);
         // A cluster that never starts expires like any other.
         let next = self.expire(&self.management.clusters.set_status(&cluster, status).await?).await?;
-        outcome.map(|()| next)
+        outcome.map(|()| next.min(seen.next()))
     }
 
     /// Records the id before anything is made that bears it.
@@ -111,31 +124,60 @@ impl Clusters {
             self.recover(cluster, retained).await?;
             status.id = Some(retained.clone());
         }
-        status.id.get_or_insert_with(new_id);
+        if status.id.is_none() {
+            // It may have taken a spare, and been cut short.
+            let mut own = self.planes.objects.group(&Key::of(cluster).to_string());
+            own.retain(|plane| plane.cluster_id().is_some() && is_plane_of(plane, cluster));
+            status.id = match own.pop() {
+                Some(plane) => Some(plane.name_any()),
+                None => self.spares.take(cluster).await?.or_else(|| Some(new_id())),
+            };
+        }
         self.management.clusters.set_status(cluster, status).await
     }
 
     async fn converge(&self, cluster: &mut Cluster, seen: &mut Seen) -> Result<()> {
+        if let Some(staged) = cluster.annotations().get(annotation::RESTORE).cloned() {
+            return self.restore(cluster, &staged, seen).await;
+        }
         *cluster = self.identify(cluster).await?;
         if let Some(reference) = cluster.spec.kubeconfig_secret_ref.clone() {
             return self.attach(cluster, &reference, seen).await;
         }
-        if cluster.spec.network.pods.is_empty() {
-            *cluster = self.give_pod_range(cluster).await?;
-        }
-        let id = cluster.id().unwrap_or_default();
-        seen.version = Some(self.planes.resolve(&cluster.spec.version).map_err(|unknown| unknown.to_string()));
-        seen.plane = self.ensure_plane(cluster, id).await?;
-        let is_live = seen.plane.as_ref().is_some_and(|plane| plane.metadata.deletion_timestamp.is_none());
-        let Some(session) = self.planes.session(&plane_key(id)).filter(|_| is_live) else {
+        seen.plane = self.provide_plane(cluster, seen).await?;
+        let Some(plane) = seen.plane.clone().filter(|plane| plane.metadata.deletion_timestamp.is_none()) else {
             self.stop_controllers(&Key::of(&*cluster)).await;
             return Ok(());
         };
-        seen.authority = Some(session.authority_id());
-        seen.cut_off = remote::outage(&self.management, id, &session);
-        let ranges = [session.network.pod_range(), session.network.service_range()];
-        seen.scope = Some(self.ensure_controllers(cluster, &session.tenant, Some(ranges)));
-        self.ensure_kubeconfig(cluster, id, &session).await
+        let rests =
+            |cluster: &Cluster| plane.is_asleep() || (cluster.spec.is_asleep() && cluster.reason() == FALLING_ASLEEP);
+        if !rests(cluster) {
+            self.keep_awake(cluster, &plane, seen).await?;
+        }
+        if rests(cluster) {
+            seen.scope = None;
+            self.rest(cluster, &plane, seen).await?;
+            self.ensure_kubeconfig(cluster, &plane).await?;
+        }
+        Ok(())
+    }
+
+    async fn keep_awake(&self, cluster: &mut Cluster, plane: &TenantControlPlane, seen: &mut Seen) -> Result<()> {
+        let session = self.planes.session(&Key::of(plane));
+        if let Some(session) = &session {
+            seen.authority = Some(session.authority_id());
+            seen.cut_off = remote::outage(&self.management, &plane.name_any(), session);
+            let ranges = [session.network.pod_range(), session.network.service_range()];
+            seen.scope = Some(self.ensure_controllers(cluster, &session.tenant, Some(ranges)));
+            self.ensure_kubeconfig(cluster, plane).await?;
+        } else {
+            self.stop_controllers(&Key::of(&*cluster)).await;
+        }
+        match (seen.scope.clone(), session) {
+            (scope, _) if cluster.spec.is_asleep() => self.begin_to_sleep(cluster, scope.as_deref(), seen).await,
+            (Some(scope), Some(session)) => self.idle(cluster, &scope, &session, seen).await,
+            _ => Ok(()),
+        }
     }
 
     /// `ranges` are those of a hosted cluster's pods and Services.
@@ -162,12 +204,16 @@ impl Clusters {
             let providers = join_all(own.management.providers.iter().map(|provider| provider.accompany(own.clone())));
             tokio::join!(autoscaler, cloud, watch, providers);
         });
-        running.insert(key, Running { scope: scope.clone(), cloud_mode, task: AbortOnDropHandle::new(task) });
+        running.insert(
+            key,
+            Running { scope: scope.clone(), cloud_mode, vigil: Vigil::default(), task: AbortOnDropHandle::new(task) },
+        );
         scope
     }
 
     async fn forget(&self, key: &Key) {
         self.links.lock().remove(key);
+        self.copying.lock().remove(key);
         self.stop_controllers(key).await;
     }
 
@@ -178,15 +224,10 @@ impl Clusters {
         let _ = running.task.await;
     }
 
-    async fn ensure_kubeconfig(&self, cluster: &Cluster, id: &str, session: &Session) -> Result<()> {
-        let (key, content) = (
-            kubeconfig_key(cluster),
-            ByteString(
-                session
-                    .kubeconfig(&names::context(&cluster.namespace().unwrap_or_default(), &cluster.name_any()))?
-                    .into_bytes(),
-            ),
-        );
+    async fn ensure_kubeconfig(&self, cluster: &Cluster, plane: &TenantControlPlane) -> Result<()> {
+        let context = names::context(&cluster.namespace().unwrap_or_default(), &cluster.name_any());
+        let Some(text) = self.planes.kubeconfig(plane, &context).await? else { return Ok(()) };
+        let (key, content) = (kubeconfig_key(cluster), ByteString(text.into_bytes()));
         let stored = self.kubeconfigs.get(&key);
         if stored
             .as_ref()
@@ -206,7 +247,7 @@ impl Clusters {
         let metadata = ObjectMeta {
             name: Some(key.name),
             namespace: Some(key.namespace),
-            labels: Some([(label::CLUSTER_ID.to_owned(), id.to_owned())].into()),
+            labels: Some([(label::CLUSTER_ID.to_owned(), plane.name_any())].into()),
             owner_references: cluster.controller_owner_ref(&()).map(|owner| vec![owner]),
             ..ObjectMeta::default()
         };
@@ -221,13 +262,4 @@ fn is_plane_of(plane: &TenantControlPlane, cluster: &Cluster) -> bool {
 
 fn kubeconfig_key(cluster: &Cluster) -> Key {
     Key::new(&cluster.namespace().unwrap_or_default(), &names::kubeconfig_secret(&cluster.name_any()))
-}
-
-/// Ten characters that start with a letter, as the name of a TenantControlPlane must. No vowels, so no words.
-fn new_id() -> String {
-    const SYMBOLS: &[u8] = b"bcdfghjkmnpqrstvwxz23456789";
-    const LETTERS: usize = 19;
-    (0..10)
-        .map(|place| char::from(SYMBOLS[fastrand::usize(..if place == 0 { LETTERS } else { SYMBOLS.len() })]))
-        .collect()
 }

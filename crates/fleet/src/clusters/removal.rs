@@ -26,7 +26,8 @@ impl Clusters {
     pub(super) async fn expire(&self, cluster: &Cluster) -> Result<Next> {
         let Some(end) = cluster.expires_at() else { return Ok(Next::OnChange) };
         if let Ok(left) = Duration::try_from(end.duration_since(Timestamp::now())) {
-            return Ok(Next::After(left.min(LONGEST_TIMER)));
+            // One clock serves all that sleep.
+            return Ok(if cluster.spec.is_asleep() { Next::OnChange } else { Next::After(left.min(LONGEST_TIMER)) });
         }
         tracing::info!(cluster = %Key::of(cluster), "deleting a cluster whose ttl is over");
         // Not if the ttl has been extended meanwhile.
@@ -34,14 +35,8 @@ impl Clusters {
     }
 
     pub(super) async fn delete(&self, cluster: &Cluster) -> Result<()> {
-        self.stop_controllers(&Key::of(cluster)).await;
-        let plane = cluster.id().and_then(|id| self.planes.objects.get(&plane_key(id)));
-        let waiting_for = match (cluster.id(), plane) {
-            (Some(_), Some(plane)) if !is_plane_of(&plane, cluster) => None,
-            (Some(id), _) => self.release(id, cluster.spec.deletion_policy).await?,
-            (None, _) => None,
-        };
-        if let Some(waiting_for) = waiting_for {
+        self.forget(&Key::of(cluster)).await;
+        if let Some(waiting_for) = self.release_own(cluster).await? {
             let status = status::of_deleted(cluster, waiting_for);
             return self.management.clusters.set_status(cluster, status).await.map(drop);
         }
@@ -51,15 +46,21 @@ impl Clusters {
         self.management.clusters.remove_finalizer(cluster, FINALIZER).await
     }
 
+    /// Like [`Self::release`], for whatever this Cluster has.
+    pub(super) async fn release_own(&self, cluster: &Cluster) -> Result<Option<String>> {
+        let is_own =
+            |id: &&str| self.planes.objects.get(&plane_key(id)).is_none_or(|plane| is_plane_of(&plane, cluster));
+        match cluster.id().filter(is_own) {
+            Some(id) => self.release(id, cluster.spec.deletion_policy).await,
+            None => Ok(None),
+        }
+    }
+
     /// Takes one step in removing all that bears an id, and says what it then waits for, if anything.
     /// A deletion that should have been refused, and has got this far, retains the data.
     async fn release(&self, id: &str, policy: DeletionPolicy) -> Result<Option<String>> {
-        let machines = self.management.machines_of(id);
-        for machine in &machines {
-            self.management.machines.delete(machine).await?;
-        }
-        if !machines.is_empty() {
-            return Ok(Some(format!("waiting for {} machine(s) to be terminated", machines.len())));
+        if let Some(waiting_for) = self.terminate_machines(id).await? {
+            return Ok(Some(waiting_for));
         }
         let pooled = &self.management.pooled.balancers;
         for name in pooled.names(id).await? {
@@ -79,6 +80,15 @@ impl Clusters {
         Ok(Some("waiting for the control plane and its data to be removed".to_owned()))
     }
 
+    /// Says what it then waits for, if anything.
+    pub(super) async fn terminate_machines(&self, id: &str) -> Result<Option<String>> {
+        let machines = self.management.machines_of(id);
+        for machine in &machines {
+            self.management.machines.delete(machine).await?;
+        }
+        Ok((!machines.is_empty()).then(|| format!("waiting for {} machine(s) to be terminated", machines.len())))
+    }
+
     async fn retain(&self, plane: &TenantControlPlane) -> Result<Option<String>> {
         if !plane.is_retained() {
             let marks = json!({annotation::RETAINED: format!("{:.0}", Timestamp::now()), annotation::DELETION_POLICY: DeletionPolicy::Retain});
@@ -94,9 +104,8 @@ impl Clusters {
         let is_orphan = |plane: &TenantControlPlane, cluster: Option<&Cluster>| {
             cluster.is_none_or(|cluster| !is_plane_of(plane, cluster))
         };
-        for plane in
-            self.planes.objects.select(|plane| cluster_of(plane).as_ref() == Some(key) && is_orphan(plane, cached))
-        {
+        let named = self.planes.objects.group(&key.to_string());
+        for plane in named.into_iter().filter(|plane| cluster_of(plane).is_some() && is_orphan(plane, cached)) {
             let policy = plane.annotations().get(annotation::DELETION_POLICY);
             let policy =
                 policy.and_then(|text| serde_json::from_value(json!(text)).ok()).unwrap_or(DeletionPolicy::Retain);
@@ -121,7 +130,7 @@ impl Clusters {
             plane.is_retained()
                 && plane.annotations().get(annotation::DELETION_POLICY).is_some_and(|policy| policy == "Retain")
                 && cluster_of(plane).map(|former| former.namespace) == cluster.namespace()
-                && self.management.clusters.select(|other| other.id() == Some(id)).is_empty()
+                && self.management.clusters.group(id).is_empty()
         };
         let plane = plane.filter(|plane| is_available(plane)).with_context(|| {
             format!(

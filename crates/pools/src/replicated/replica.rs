@@ -2,20 +2,22 @@
 
 use std::collections::BTreeSet;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
 use async_trait::async_trait;
-use k8s_openapi::api::core::v1::ConfigMap;
 use kube::Client;
 use slipway_api::AddressPool;
+use slipway_gateway::Porter;
 use slipway_host::{HeldAddresses, Holdings, Placements};
 use slipway_operator::{Cache, Election, Next, Pass, Wake, describe, run_passes};
 use tokio::sync::watch;
 
-use super::{holder, read, watch_records};
+use super::holder;
 use crate::ledger::placements;
 use crate::listeners::Listeners;
+use crate::records::Records;
 
 /// The kernel takes an address off by itself after this long, should its holder be killed.
 const LIFETIME: Duration = Duration::from_secs(5);
@@ -40,12 +42,12 @@ impl Replica {
     }
 
     /// Runs until it is dropped.
-    pub async fn run(&mut self) {
-        let (records, pools) = (watch_records(&self.client), Cache::<AddressPool>::all(&self.client));
+    pub async fn run(&mut self, porter: Arc<Porter>) {
+        let (records, pools) = (Records::watch(&self.client).0, Cache::<AddressPool>::all(&self.client));
         let (is_holder, mut changes) = watch::channel(false);
         let forwarding = Forwarding {
-            records: records.clone(),
-            listeners: Listeners::ahead_of_addresses(),
+            records: Records(records.clone()),
+            listeners: Listeners::ahead_of_addresses(porter),
             served: BTreeSet::new(),
         };
         let contend = async {
@@ -78,7 +80,7 @@ impl Replica {
 }
 
 struct Forwarding {
-    records: Cache<ConfigMap>,
+    records: Records,
     listeners: Listeners,
     /// By cluster id and name.
     served: BTreeSet<(String, String)>,
@@ -87,8 +89,7 @@ struct Forwarding {
 #[async_trait]
 impl Pass for Forwarding {
     async fn pass(&mut self) -> Result<Next> {
-        self.records.fresh().await?;
-        let records = Vec::from_iter(self.records.list().iter().filter_map(|map| read(map)));
+        let records = self.records.all().await?;
         let wanted = BTreeSet::from_iter(records.iter().map(|one| (one.cluster_id.clone(), one.balancer.name.clone())));
         for (cluster_id, name) in self.served.difference(&wanted) {
             self.listeners.close(cluster_id, name).await;

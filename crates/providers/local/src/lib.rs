@@ -169,6 +169,10 @@ impl Provider for Local {
         self.site.connect(cluster_id, ranges, &self.machines.images).await
     }
 
+    async fn disconnect(&self, cluster_id: &str) -> Result<()> {
+        self.site.disconnect(cluster_id).await
+    }
+
     async fn release(&self, cluster_id: &str) -> Result<()> {
         self.site.disconnect(cluster_id).await
     }

@@ -14,6 +14,7 @@ use slipway_api::condition::{self, READY};
 use slipway_api::duration::Span;
 use slipway_api::names::annotation;
 use slipway_api::quantity::{self, Resources};
+use slipway_api::sleep::SleepState;
 use slipway_fleet::Access;
 use slipway_operator::Key;
 use slipway_programs::Release;
@@ -42,6 +43,15 @@ pub struct Options {
     /// Delete it this long after its creation, such as 2h30m
     #[arg(long, value_name = "DURATION", value_parser = cli::span)]
     ttl: Option<Span>,
+    /// Start nothing until its first request
+    #[arg(long, conflicts_with = "attach")]
+    asleep: bool,
+    /// Let it fall asleep once it has been idle for this long, such as 15m
+    #[arg(long, value_name = "DURATION", value_parser = cli::span, conflicts_with = "attach")]
+    sleep_after: Option<Span>,
+    /// What it must lack to be idle, besides clients: workload pods, or traffic to its balancers [default: Empty]
+    #[arg(long, value_name = "STATE", value_parser = ["Empty", "Unused"], conflicts_with = "attach")]
+    sleep_when: Option<String>,
     /// What deleting it does [default: Delete, or Retain with --recover]
     #[arg(long, value_name = "POLICY", value_parser = ["Delete", "Retain", "Refuse"])]
     deletion_policy: Option<String>,
@@ -108,7 +118,11 @@ pub async fn run(places: &Places, options: Options) -> Result<()> {
         output::note(format_args!("warning: {}", lack.message));
     }
     let endpoint = cluster.status.as_ref().and_then(|status| status.endpoint.as_deref()).unwrap_or_default();
-    let state = if cluster.spec.is_attached() { "attached" } else { "ready" };
+    let state = match cluster.phase() {
+        _ if cluster.spec.is_attached() => "attached",
+        Phase::Asleep => "asleep",
+        _ => "ready",
+    };
     options
         .output
         .print(format_args!("cluster {} is {state} at {endpoint} ({:.1?})", key.name, began.elapsed()), json!(*cluster))
@@ -125,6 +139,12 @@ async fn create(connection: &Connection, options: &Options, access: Option<&Acce
         "metadata": {"name": name},
         "spec": {"version": version, "limits": limits, "ttl": options.ttl, "deletionPolicy": options.deletion_policy},
     });
+    let sleep = [("state", json!(options.asleep.then_some(SleepState::Asleep))), ("after", json!(options.sleep_after))];
+    for (field, value) in
+        sleep.into_iter().chain([("when", json!(options.sleep_when))]).filter(|(_, value)| !value.is_null())
+    {
+        manifest["spec"]["sleep"][field] = value;
+    }
     if let Some(id) = &options.recover {
         let plane = Retained::get(connection, &namespace, id).await?.plane;
         let (has_own_network, had) = (plane.annotations().contains_key(annotation::OWN_POD_NETWORK), plane.spec);
@@ -151,7 +171,7 @@ async fn create(connection: &Connection, options: &Options, access: Option<&Acce
     Ok(cluster)
 }
 
-/// `progress` is told of each new thing that the cluster waits for.
+/// Or until it is asleep, if that is what its spec says. `progress` is told of each new thing that the cluster waits for.
 pub async fn until_ready(
     connection: &Connection,
     key: &Key,
@@ -163,10 +183,12 @@ pub async fn until_ready(
     loop {
         let cluster = followed.current().filter(|cluster| cluster.metadata.deletion_timestamp.is_none());
         let cluster = cluster.with_context(|| format!("cluster {} has been deleted", key.name))?;
-        if cluster.phase() == Phase::Ready {
+        let is_ready = cluster.phase() == Phase::Ready && cluster.ready_since().is_some();
+        let is_there = is_ready || (cluster.spec.is_asleep() && cluster.phase() == Phase::Asleep);
+        if is_there && !cluster.annotations().contains_key(annotation::RESTORE) {
             return Ok(cluster);
         }
-        if !cluster.conditions().is_empty() && waiting_for(&cluster) != step {
+        if !is_there && !cluster.conditions().is_empty() && waiting_for(&cluster) != step {
             (step, step_began) = (waiting_for(&cluster), Instant::now());
             progress(&step);
         }

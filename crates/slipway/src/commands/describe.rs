@@ -8,6 +8,7 @@ use serde_json::json;
 use slipway_api::cluster::{AUTOSCALER_READY, CLOUD_CONTROLLER_READY, Mode};
 use slipway_api::condition::{self, Condition, READY};
 use slipway_api::names::{SYSTEM_NAMESPACE, label};
+use slipway_api::sleep::ASLEEP;
 use slipway_api::{Cluster, Machine, quantity};
 
 use crate::cli::Named;
@@ -47,7 +48,8 @@ pub async fn run(places: &Places, options: Options) -> Result<()> {
 /// Each thing that is not as it should be, once.
 fn obstacles(cluster: &Cluster, machines: &[Machine]) -> Vec<String> {
     let is_unmet = |condition: &&Condition| condition.status != "True";
-    let of_cluster = cluster.conditions().iter().filter(is_unmet).map(|condition| condition.message.clone());
+    let unmet = cluster.conditions().iter().filter(is_unmet).filter(|condition| condition.reason != ASLEEP);
+    let of_cluster = unmet.map(|condition| condition.message.clone());
     let of_machines = machines.iter().filter_map(|machine| {
         let ready = condition::find(machine.conditions(), READY).filter(is_unmet)?;
         Some(format!("machine {}: {}", machine.name_any(), ready.message))
@@ -79,6 +81,10 @@ fn render(cluster: &Cluster, machines: &[Machine], obstacles: &[String]) -> Resu
             ("Cloud", mode(cluster.spec.cloud_mode(), CLOUD_CONTROLLER_READY)),
         ]
     });
+    let (wish, wakes_at) = (&cluster.spec.sleep, status.wakes_at.as_ref());
+    let sleep =
+        wish.after.clone().map(|after| ("Sleeps", format!("after {}, when {:?}", String::from(after), wish.when)));
+    let sleep = sleep.into_iter().chain(wakes_at.map(|time| ("Wakes", format!("at {}, for a CronJob", time.0))));
     let usual = [
         ("Name", cluster.name_any()),
         ("Namespace", cluster.namespace().unwrap_or_default()),
@@ -92,7 +98,7 @@ fn render(cluster: &Cluster, machines: &[Machine], obstacles: &[String]) -> Resu
         ("Deletion", format!("{:?}{expiry}", cluster.spec.deletion_policy)),
         ("Age", output::age(cluster)),
     ];
-    for (name, value) in usual.into_iter().chain(attached).chain(modes.into_iter().flatten()) {
+    for (name, value) in usual.into_iter().chain(sleep).chain(attached).chain(modes.into_iter().flatten()) {
         writeln!(text, "{:11}{}", format!("{name}:"), output::plain(&value))?;
     }
 

@@ -1,5 +1,6 @@
 use anyhow::{Result, ensure};
 use clap::Args;
+use http::uri::Authority;
 use serde_json::{Value, json};
 use slipway_api::names;
 use slipway_operator::Key;
@@ -18,6 +19,9 @@ pub struct Options {
     name: Option<String>,
     #[command(flatten)]
     within: Namespace,
+    /// Name this address instead of the cluster's own, such as that of the port for all clusters
+    #[arg(long, value_name = "HOST:PORT", requires = "name")]
+    server: Option<Authority>,
     /// Add it to your own kubeconfig as the current context, instead of printing it
     #[arg(long)]
     merge: bool,
@@ -30,8 +34,12 @@ pub async fn run(places: &Places, options: Options) -> Result<()> {
         !options.merge || options.name.is_some() || connection::management_kubeconfig(places)?.1,
         BadInput("with no name, --merge takes only the kubeconfig of a state directory".to_owned())
     );
-    let text = text_of(places, options.name.as_deref(), &options.within).await?;
-    let kubeconfig: Value = serde_saphyr::from_str(&text)?;
+    let mut text = text_of(places, options.name.as_deref(), &options.within).await?;
+    let mut kubeconfig: Value = serde_saphyr::from_str(&text)?;
+    if let Some(server) = &options.server {
+        kubeconfig["clusters"][0]["cluster"]["server"] = json!(format!("https://{server}"));
+        text = contexts::yaml(&kubeconfig)?;
+    }
     if !options.merge {
         return options.output.print(text.trim_end(), kubeconfig);
     }

@@ -3,6 +3,7 @@ use std::fs::File;
 use std::io::Write;
 use std::os::fd::AsRawFd;
 use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::{Context, Result};
@@ -25,9 +26,13 @@ pub struct Options {
     arguments: Vec<OsString>,
 }
 
-pub async fn run(places: &Places, options: Options) -> Result<()> {
+pub fn program(places: &Places) -> Result<PathBuf> {
     let found_by_up = Some(places.state_dir.join(KUBECTL_LINK)).filter(|link| link.is_file());
-    let kubectl = places.programs.path("kubectl", Release::newest()).or_else(|error| found_by_up.ok_or(error))?;
+    places.programs.path("kubectl", Release::newest()).or_else(|error| found_by_up.ok_or(error))
+}
+
+pub async fn run(places: &Places, options: Options) -> Result<()> {
+    let kubectl = program(places)?;
     let kubeconfig = super::kubeconfig::text_of(places, options.cluster.as_deref(), &options.within).await?;
     // In memory, so that no copy of the key is left on disk.
     let mut file = File::from(memfd_create("kubeconfig", MemfdFlags::empty())?);

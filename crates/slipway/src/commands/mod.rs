@@ -1,5 +1,6 @@
 //! One module for each command.
 
+pub mod backup;
 pub mod catalog;
 pub mod cloud_controller;
 pub mod convert;
@@ -14,6 +15,8 @@ pub mod kubectl;
 pub mod list;
 pub mod metal;
 pub mod plan;
+pub mod restore;
 pub mod run;
+pub mod sleep;
 pub mod up;
 pub mod upgrade;

@@ -5,8 +5,8 @@ use clap::Args;
 use kube::api::{Patch, PatchParams};
 use serde_json::json;
 use slipway_api::cluster::{Phase, UNKNOWN_VERSION, UP_TO_DATE};
-use slipway_api::condition;
 use slipway_api::kamaji::minor_of;
+use slipway_api::{condition, sleep};
 
 use crate::BadInput;
 use crate::cli::{self, Named};
@@ -40,7 +40,9 @@ pub async fn run(places: &Places, options: Options) -> Result<()> {
         (Connection::open(places, Need::Controllers).await?, options.cluster.key(), Instant::now());
     let (before, clusters) = (connection.cluster(&key).await?, connection.clusters(&key.namespace));
     let set = async |version: &str| {
-        clusters.patch(&key.name, &PatchParams::default(), &Patch::Merge(json!({"spec": {"version": version}}))).await
+        let mut patch = if before.spec.is_asleep() && !options.no_wait { sleep::waking() } else { json!({}) };
+        patch["spec"]["version"] = json!(version);
+        clusters.patch(&key.name, &PatchParams::default(), &Patch::Merge(patch)).await
     };
     let asked = match set(&options.version).await {
         Err(kube::Error::Api(status)) if status.code == 422 => return Err(BadInput(status.message).into()),

@@ -5,6 +5,7 @@ mod data_stores;
 mod replicas;
 mod sample;
 mod settings;
+mod sleep;
 mod takeover;
 
 use serde_json::{Value, json};

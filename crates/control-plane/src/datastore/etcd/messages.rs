@@ -57,6 +57,9 @@ pub struct Range {
     pub range_end: Vec<u8>,
     #[prost(int64, tag = 3)]
     pub limit: i64,
+    /// Zero: the latest.
+    #[prost(int64, tag = 4)]
+    pub revision: i64,
 }
 
 #[derive(Clone, Message)]

@@ -25,6 +25,8 @@ pub struct Etcd {
     connection: Connection,
     account: Account,
     lease: Option<i64>,
+    /// At which it reads. Zero: the latest.
+    frozen_at: i64,
 }
 
 /// For an etcd that Slipway runs itself.
@@ -43,13 +45,15 @@ async fn add_user(connection: &Connection, user: &str, role: &str) -> Result<()>
 
 impl Etcd {
     pub async fn connect(settings: &Settings, account: Account) -> Result<Self> {
-        Ok(Self { connection: Connection::open(settings).await?, account, lease: None })
+        Ok(Self { connection: Connection::open(settings).await?, account, lease: None, frozen_at: 0 })
     }
 
-    /// The closing slash keeps `/a` from covering `/ab`; `0` is the character after it.
+    /// The closing slash keeps `/a` from covering `/ab`; `0` is the character after it. With no schema, it is every key.
     fn own_range(&self) -> Range {
-        let schema = &self.account.schema;
-        Range { key: format!("/{schema}/").into_bytes(), range_end: format!("/{schema}0").into_bytes(), limit: 0 }
+        let start = Some(&self.account.schema).filter(|schema| !schema.is_empty()).map(|schema| format!("/{schema}"));
+        let [key, range_end] =
+            ['/', '0'].map(|last| format!("{}{last}", start.as_deref().unwrap_or_default()).into_bytes());
+        Range { key, range_end, ..Range::default() }
     }
 
     async fn header(&self) -> Result<Header> {
@@ -101,10 +105,16 @@ impl Store for Etcd {
         self.connection.call("/etcdserverpb.KV/DeleteRange", Range { range_end: Vec::new(), ..self.own_range() }).await
     }
 
+    async fn freeze(&mut self) -> Result<()> {
+        self.frozen_at = self.revision().await?;
+        Ok(())
+    }
+
     async fn read(&mut self, cursor: &mut Vec<u8>) -> Result<Option<Vec<Entry>>> {
         let Range { key: prefix, range_end, .. } = self.own_range();
         // The first key after the cursor.
-        let rest = Range { key: [&prefix, &cursor[..], &[0]].concat(), range_end, limit: PAGE };
+        let rest =
+            Range { key: [&prefix, &cursor[..], &[0]].concat(), range_end, limit: PAGE, revision: self.frozen_at };
         let page: Page = self.connection.call("/etcdserverpb.KV/Range", rest).await?;
         let entry =
             |Stored { key, value, lease }| Entry { key: key[prefix.len()..].to_vec(), value, expires: lease != 0 };

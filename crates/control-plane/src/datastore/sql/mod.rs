@@ -147,6 +147,19 @@ impl Store for Kine {
         self.insert(&format!("({0}, 'compact_rev_key', 1, 0, 0, {0}, 0, '')", self.written)).await
     }
 
+    async fn freeze(&mut self) -> Result<()> {
+        let begin: &[&str] = match self.is_postgres {
+            true => &["BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"],
+            false => &["SET TRANSACTION ISOLATION LEVEL REPEATABLE READ", "START TRANSACTION WITH CONSISTENT SNAPSHOT"],
+        };
+        let Some(table) = self.table().await? else { return Ok(()) };
+        for statement in begin {
+            table.run(statement).await?;
+        }
+        // PostgreSQL takes its snapshot at the first query.
+        self.revision().await.map(drop)
+    }
+
     async fn read(&mut self, cursor: &mut Vec<u8>) -> Result<Option<Vec<Entry>>> {
         let after = <[u8; 8]>::try_from(&cursor[..]).map_or(0, i64::from_be_bytes);
         let value = if self.is_postgres { "encode(value, 'hex')" } else { "hex(value)" };

@@ -2,11 +2,13 @@
 
 mod deployment;
 mod exposure;
+mod gates;
 mod objects;
 mod replicas;
 
 use std::net::Ipv4Addr;
 use std::ops::RangeInclusive;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
@@ -20,6 +22,7 @@ use slipway_programs::Release;
 use tokio::sync::OnceCell;
 
 use self::exposure::{AGENT_PORT, Addresses};
+pub use self::gates::{GatewayPods, tend_gates};
 use self::objects::{Objects, Wanted, status_of};
 use self::replicas::Replicas;
 use super::{Address, Disturbed, Hosting, Place, Progress, obstacle};
@@ -30,10 +33,12 @@ use crate::secrets::owner;
 const MINORS: RangeInclusive<u32> = 30..=36;
 const GATEWAY_API: &str = "gateway.networking.k8s.io";
 const RECHECK: Duration = Duration::from_secs(15);
+const WAKES_AT_ONCE: usize = 8;
 
 pub struct Pods {
     client: Client,
     kine_image: String,
+    gateway: Option<GatewayPods>,
     services: Objects,
     deployments: Objects,
     ingresses: Objects,
@@ -43,10 +48,11 @@ pub struct Pods {
 }
 
 impl Pods {
-    pub fn new(client: &Client, kine_image: String) -> Self {
+    pub fn new(client: &Client, kine_image: String, gateway: Option<GatewayPods>) -> Self {
         Self {
             client: client.clone(),
             kine_image,
+            gateway,
             services: Objects::watch(client, "", "v1", "Service"),
             deployments: Objects::watch(client, "apps", "v1", "Deployment"),
             ingresses: Objects::watch(client, "networking.k8s.io", "v1", "Ingress"),
@@ -145,8 +151,9 @@ impl Hosting for Pods {
         status: &mut TenantControlPlaneStatus,
     ) -> Result<Place> {
         let (key, port) = (Key::of(plane), plane.spec.network_profile.port);
-        let (metadata, spec) =
+        let (metadata, mut spec) =
             (&plane.spec.control_plane.service.additional_metadata, exposure::service(&key.name, &plane.spec));
+        self.gateway.iter().filter(|_| plane.is_dormant()).for_each(|gateway| gateway.divert(&mut spec));
         let service =
             self.services.keep(plane, Wanted { name: key.name.clone(), component: "service", metadata, spec }).await?;
         status.kubernetes_resources.service.insert(status_of(&service)).0["port"] = json!(port);
@@ -158,7 +165,9 @@ impl Hosting for Pods {
         self.replicas.0.fresh().await?;
         let inside = format!("{}.{}.svc", key.name, key.namespace);
         let names = [key.name.clone(), format!("{inside}.cluster.local"), inside.clone()];
+        let (replicas, own_key) = (self.replicas.clone(), key.clone());
         Ok(Place {
+            unwatched: Some(Arc::new(move || replicas.dial_each(&own_key, port))),
             cluster_name: key.name.clone(),
             listen: (Ipv4Addr::UNSPECIFIED, port).into(),
             dial: self.replicas.dial(key, port),
@@ -185,6 +194,10 @@ impl Hosting for Pods {
             .keep(plane, Wanted { name: plane.name_any(), component: "deployment", metadata, spec })
             .await
             .map(drop)
+    }
+
+    fn wakes_at_once(&self) -> usize {
+        WAKES_AT_ONCE
     }
 
     fn progress(&self, key: &Key, description: &Description, status: &mut TenantControlPlaneStatus) -> Progress {

@@ -36,7 +36,8 @@ impl Replicas {
             (pod.spec, pod.metadata.annotations) = (None, None);
             pod.status = Some(PodStatus { conditions, container_statuses, pod_ip, ..PodStatus::default() });
         };
-        Self(Cache::start(client, (), Selection { labels: NAME_LABEL, trim, ..Selection::default() }))
+        let group: fn(&Pod) -> Option<&str> = |pod| pod.labels().get(NAME_LABEL).map(String::as_str);
+        Self(Cache::start(client, (), Selection { labels: NAME_LABEL, trim, group, ..Selection::default() }))
     }
 
     /// Round the Service, so that a new cluster can be furnished while its pods are not yet ready.
@@ -60,6 +61,13 @@ impl Replicas {
         })
     }
 
+    pub fn dial_each(&self, plane: &Key, port: u16) -> Vec<Dial> {
+        let dial = |address| -> Dial {
+            Arc::new(move || async move { Endpoint::on_host(SocketAddr::new(address, port)).connect().await }.boxed())
+        };
+        self.addresses(plane).into_iter().map(dial).collect()
+    }
+
     /// Of the running API servers, those of ready pods first.
     pub fn addresses(&self, plane: &Key) -> Vec<IpAddr> {
         let runs = |one: &ContainerStatus| {
@@ -81,7 +89,9 @@ impl Replicas {
     }
 
     fn of(&self, plane: &Key) -> Vec<Arc<Pod>> {
-        self.0.select(|pod| pod.metadata.deletion_timestamp.is_none() && owner(pod).as_ref() == Some(plane))
+        let mut pods = self.0.group(&plane.name);
+        pods.retain(|pod| pod.metadata.deletion_timestamp.is_none() && owner(&**pod).as_ref() == Some(plane));
+        pods
     }
 }
 

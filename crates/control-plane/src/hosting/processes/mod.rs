@@ -12,13 +12,14 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use slipway_api::TenantControlPlane;
 use slipway_api::kamaji::{
     ByContainer, ControlPlane, Deployment, Hosted, Service, TenantControlPlaneSpec, TenantControlPlaneStatus,
 };
+use slipway_gateway::Porter;
 use slipway_host::{Command, Host, Limits, Mount, NetNamespace, PLANES, Spec, Unit, files};
 use slipway_operator::{Cache, Key};
 use slipway_programs::{Programs, Release, Silent, TRUSTED_AUTHORITIES};
@@ -44,6 +45,8 @@ pub struct Processes {
     programs: Programs,
     socket_dir: PathBuf,
     site_address: Option<Ipv4Addr>,
+    /// Absent until there is a management API.
+    porter: Option<Arc<Porter>>,
     ways: Mutex<HashMap<String, Arc<tokio::sync::Mutex<Ways>>>>,
     downloads: tokio::sync::Mutex<HashMap<&'static str, JoinHandle<Result<()>>>>,
 }
@@ -51,7 +54,40 @@ pub struct Processes {
 impl Processes {
     pub fn new(host: Arc<Host>, programs: Programs, etcd: &EmbeddedEtcd, site_address: Option<Ipv4Addr>) -> Self {
         let socket_dir = etcd.socket_dir();
-        Self { host, programs, socket_dir, site_address, ways: Mutex::default(), downloads: Default::default() }
+        Self {
+            host,
+            programs,
+            socket_dir,
+            site_address,
+            porter: None,
+            ways: Mutex::default(),
+            downloads: Default::default(),
+        }
+    }
+
+    pub fn behind(self, porter: Arc<Porter>) -> Self {
+        Self { porter: Some(porter), ..self }
+    }
+
+    fn porter(&self) -> Result<&Arc<Porter>> {
+        self.porter.as_ref().context("there is no gateway")
+    }
+
+    fn ways(&self, id: &str) -> Arc<tokio::sync::Mutex<Ways>> {
+        self.ways.lock().entry(id.to_owned()).or_default().clone()
+    }
+
+    /// Leaves nothing of it in the kernel.
+    async fn stop(&self, id: &str) -> Result<()> {
+        self.host.supervisor.stop_all_in(&self.dir(id)).await?;
+        if let Ok(cgroup) = self.host.isolation() {
+            cgroup.child(PLANES).child(id).remove().await?;
+        }
+        NetNamespace::remove(&self.host.network_dir(id))
+    }
+
+    pub(crate) fn host(&self) -> &Host {
+        &self.host
     }
 
     pub(crate) fn dir(&self, id: &str) -> PathBuf {
@@ -204,19 +240,22 @@ impl Hosting for Processes {
         all: &Cache<TenantControlPlane>,
         status: &mut TenantControlPlaneStatus,
     ) -> Result<Place> {
-        let ways = self.ways.lock().entry(plane.id().unwrap_or_default().to_owned()).or_default().clone();
-        let place = ways.lock().await.open(self, plane, all).await?;
+        let place = self.ways(plane.id().unwrap_or_default()).lock().await.open(self, plane, all).await?;
         status.control_plane_endpoint = Some(place.for_users.to_string());
         Ok(place)
     }
 
     async fn run(
         &self,
-        _: &TenantControlPlane,
+        plane: &TenantControlPlane,
         description: &Description,
         components: &[Component],
         disturbed: Disturbed,
     ) -> Result<()> {
+        if plane.is_asleep() {
+            self.porter()?.gate(&description.id).shut().await;
+            return self.stop(&description.id).await;
+        }
         if description.replicas() == 0 {
             return self.host.supervisor.stop_all_in(&self.dir(&description.id)).await;
         }
@@ -224,6 +263,15 @@ impl Hosting for Processes {
             self.start(description, *component, disturbed.clone()).await?;
         }
         Ok(())
+    }
+
+    fn admit_clients(&self, description: &Description) {
+        self.porter.iter().for_each(|porter| porter.gate(&description.id).open(description.place.dial.clone()));
+    }
+
+    /// A start takes a core for all of its time, and half of them are left to the running clusters.
+    fn wakes_at_once(&self) -> usize {
+        std::thread::available_parallelism().map_or(1, |cores| cores.get().div_ceil(2))
     }
 
     /// A process that differs from its description is stopped before its successor starts.
@@ -234,11 +282,8 @@ impl Hosting for Processes {
 
     async fn remove(&self, _: &Key, id: &str) -> Result<()> {
         self.ways.lock().remove(id);
-        self.host.supervisor.stop_all_in(&self.dir(id)).await?;
-        if let Ok(cgroup) = self.host.isolation() {
-            cgroup.child(PLANES).child(id).remove().await?;
-        }
-        NetNamespace::remove(&self.host.network_dir(id))?;
+        self.porter()?.forget(id);
+        self.stop(id).await?;
         files::remove_tree(&self.host.network_dir(id)).await?;
         files::remove_tree(&self.dir(id)).await
     }

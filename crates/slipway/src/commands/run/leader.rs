@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
 use kube::{Client, Config};
+use slipway_api::Cluster;
 use slipway_api::kamaji::Hosted;
-use slipway_control_plane::{OwnEtcd, Pods, Setup};
-use slipway_fleet::Fleet;
+use slipway_control_plane::{GatewayPods, OwnEtcd, Pods, Setup};
+use slipway_fleet::{Fleet, SpareSettings};
 use slipway_host::Holdings;
-use slipway_operator::describe;
+use slipway_operator::{Cache, Selection, describe};
 use slipway_pools::Published;
 use slipway_provider::Management;
 use tokio::runtime::{Builder, Runtime};
@@ -57,11 +58,16 @@ impl Leader {
         let Self { config, options, holdings } = self;
         let client = Client::try_from(config)?;
         kamaji::drop_conversion(&client).await?;
-        let network = install::everything(&client, Hosted::AsPods).await?;
+        let network = watch::Sender::new(install::everything(&client, Hosted::AsPods).await?);
         let balancers = Published::new(&client, holdings);
-        let management = Management::new(&client, crate::remote_providers(&client), balancers.pooled());
-        let hosting = Arc::new(Pods::new(&client, options.kine_image));
-        let fleet = Fleet::new(management, Setup { hosting, embedded: None, default_data_store: options.data_store });
+        let clusters = Cache::start(&client, (), Selection { group: Cluster::id, ..Selection::default() });
+        let management = Management::new(&client, clusters, crate::remote_providers(&client), balancers.pooled());
+        let gateway =
+            options.gateway_pods.zip(options.gateway).map(|(label, at)| GatewayPods { label, port: at.port() });
+        let hosting = Arc::new(Pods::new(&client, options.kine_image, gateway));
+        let setup = Setup { hosting, embedded: None, default_data_store: options.data_store };
+        let fleet =
+            Fleet::new(management, setup, SpareSettings { count: options.spares.into(), network: network.subscribe() });
         let etcd = options.etcd.map(|name| OwnEtcd { client: client.clone(), name, members: options.etcd_members });
         let chores = async {
             let own_etcd = futures::future::OptionFuture::from(etcd.map(OwnEtcd::run));

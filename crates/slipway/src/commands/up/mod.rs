@@ -1,6 +1,6 @@
 mod server;
 
-use std::net::Ipv4Addr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -39,6 +39,12 @@ pub struct Options {
     /// An address of this host, at which machines elsewhere reach their clusters [default: none can]
     #[arg(long, value_name = "IP", value_parser = site_address)]
     site_address: Option<Ipv4Addr>,
+    /// Also serve every cluster at this one address, by the TLS server name that its kubeconfig has
+    #[arg(long, value_name = "IP:PORT")]
+    gateway: Option<SocketAddr>,
+    /// Keep this many control planes started, so that new clusters with the default settings are ready at once
+    #[arg(long, value_name = "COUNT", default_value_t = 0)]
+    spares: u8,
     /// The etcd to run [default: 3.5 or newer on PATH, else the pinned one; remembered]
     #[arg(long, value_name = "FILE")]
     etcd: Option<PathBuf>,
@@ -129,7 +135,7 @@ pub fn raise_descriptor_limit() {
     );
 }
 
-fn lock(places: &Places) -> Result<PidLock> {
+pub fn lock(places: &Places) -> Result<PidLock> {
     let dir = &places.state_dir;
     if !dir.exists() {
         files::create_dir(dir, 0o700).context("choose another --state-dir")?;

@@ -3,21 +3,23 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result, anyhow};
 use futures::future::join_all;
 use kube::Api;
 use kube::api::ListParams;
 use slipway_api::Cluster;
 use slipway_api::cluster::Network;
 use slipway_api::kamaji::Hosted;
-use slipway_control_plane::{EmbeddedEtcd, Processes, Setup, start_management_plane};
-use slipway_fleet::Fleet;
+use slipway_control_plane::{DirectAccess, EmbeddedEtcd, Processes, Setup, start_management_plane};
+use slipway_fleet::{Fleet, SpareSettings};
+use slipway_gateway::{Forwarder, Porter};
 use slipway_host::{Host, WayOut, files};
 use slipway_operator::{Key, describe};
 use slipway_pools::Pools;
 use slipway_programs::{Programs, Release};
 use slipway_provider::{Management, Provider};
 use slipway_provider_local::Local;
+use tokio::sync::watch;
 
 use super::Options;
 use crate::commands::{create, fetch};
@@ -25,6 +27,8 @@ use crate::connection::Connection;
 use crate::control::{self, Caller};
 use crate::installation::Installation;
 use crate::places::{KUBECTL_LINK, Places};
+use crate::transfers::installation::{Embedded, load_pending};
+use crate::transfers::server::Server as Transfers;
 use crate::{access, demo, detach, install, output};
 
 /// How long `--detach` waits for the clusters that are already there.
@@ -43,9 +47,12 @@ struct Started {
     fleet: Fleet,
     local: Arc<Local>,
     pools: Arc<Pools>,
+    porter: Arc<Porter>,
+    _shared_port: Option<Forwarder>,
+    transfers: Arc<Transfers>,
     connection: Connection,
     /// The ranges that new clusters get.
-    network: Network,
+    network: watch::Sender<Network>,
 }
 
 impl Server<'_> {
@@ -53,7 +60,7 @@ impl Server<'_> {
     pub async fn serve(&self) -> Result<(Caller, bool)> {
         let (state_dir, limit) = (&self.places.state_dir, self.options.timeout);
         let started = tokio::time::timeout(limit, self.start()).await;
-        let Started { fleet, local, pools, connection, network } =
+        let Started { fleet, local, pools, porter, _shared_port, transfers, connection, network } =
             started.map_err(|_| anyhow!("Slipway is not ready after {limit:?}; give a longer --timeout"))??;
         let listener = control::listen(state_dir, self.installation.owner)?;
         let announce = async {
@@ -63,6 +70,7 @@ impl Server<'_> {
         let chores = async {
             tokio::join!(
                 pools.run(),
+                porter.run(),
                 slipway_metal::run(
                     &connection.client,
                     fleet.management().provider_objects.clone(),
@@ -75,7 +83,7 @@ impl Server<'_> {
         };
         tokio::select! {
             ended = async { tokio::try_join!(fleet.run(), announce, chores) } => ended.and(Err(anyhow!("the controllers have ended"))),
-            down = control::serve(listener, local.clone()) => Ok(down),
+            down = control::serve(listener, local.clone(), transfers) => Ok(down),
         }
     }
 
@@ -88,20 +96,33 @@ impl Server<'_> {
         let local = Arc::new(Local::new(host.clone(), programs.clone())?);
         let start = async {
             let etcd = EmbeddedEtcd::start(host, &installation.etcd_program(programs)?).await?;
+            load_pending(&places.state_dir, &etcd).await?;
             let hosting = Processes::new(host.clone(), programs.clone(), &etcd, self.options.site_address);
             let plane = start_management_plane(&hosting, &etcd, installation.api_port).await?;
             // Only now, so that a port that turns out to be taken is not remembered.
             installation.save(&places.state_dir)?;
-            let network = install::everything(&plane.client, Hosted::AsProcesses).await?;
-            let pools = Pools::open(&plane.client, host.clone(), installation.balancer_range).await?;
+            let network = watch::Sender::new(install::everything(&plane.client, Hosted::AsProcesses).await?);
+            let porter = Porter::new(&plane.client);
+            let listen =
+                |address| porter.listen(address).with_context(|| format!("cannot listen on --gateway {address}"));
+            let _shared_port = self.options.gateway.map(listen).transpose()?;
+            let pools = Pools::open(&plane.client, host.clone(), porter.clone(), installation.balancer_range).await?;
             self.publish(&plane.kubeconfig)?;
             let providers = [vec![local.clone() as Arc<dyn Provider>], crate::remote_providers(&plane.client)].concat();
-            let management = Management::new(&plane.client, providers, pools.pooled());
-            let fleet = Fleet::new(management, Setup::embedded(hosting, etcd));
+            let management = Management::new(&plane.client, porter.clusters.clone(), providers, pools.pooled());
+            let embedded =
+                Embedded { etcd: etcd.clone(), state_dir: places.state_dir.clone(), api_port: installation.api_port };
+            let transfers =
+                Arc::new(Transfers { access: DirectAccess::new(&plane.client, Some(&etcd)), embedded: Some(embedded) });
+            let spares = SpareSettings { count: self.options.spares.into(), network: network.subscribe() };
+            let fleet = Fleet::new(management, Setup::embedded(hosting.behind(porter.clone()), etcd), spares);
             anyhow::Ok(Started {
                 fleet,
                 local: local.clone(),
                 pools,
+                porter,
+                _shared_port,
+                transfers,
                 connection: Connection { client: plane.client },
                 network,
             })
@@ -154,7 +175,7 @@ impl Server<'_> {
         let clusters = Api::<Cluster>::all(connection.client.clone()).list(&ListParams::default()).await?;
         let waits = clusters
             .iter()
-            .filter(|cluster| !cluster.spec.is_attached())
+            .filter(|cluster| !cluster.spec.is_attached() && !cluster.spec.is_asleep())
             .map(async |cluster| create::until_ready(connection, &Key::of(cluster), limit, |_| {}).await);
         for error in join_all(waits).await.into_iter().filter_map(Result::err) {
             output::note(format_args!("warning: {}", describe(&error)));

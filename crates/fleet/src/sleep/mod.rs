@@ -1,0 +1,5 @@
+//! What is done inside a cluster as it falls asleep and wakes.
+
+pub mod cron_jobs;
+pub mod nodes;
+pub mod webhooks;

@@ -1,0 +1,59 @@
+//! Sleep, backups and clones of a Cluster whose control plane is pods.
+
+use serde_json::json;
+use slipway_e2e::production::Production;
+use slipway_e2e::production::databases::Database;
+use slipway_e2e::production::images::{self, KONNECTIVITY_VERSION};
+use slipway_e2e::tools::run;
+use slipway_e2e::{Kubectl, eventually, host_or_skip, until};
+
+use crate::manifests::cluster;
+
+#[test]
+#[ignore = "slow: run by `cargo xtask test --full`"]
+fn a_cluster_in_sql_sleeps_by_itself_wakes_on_request_and_is_restored_into_another_driver() {
+    let production = Production::prepare(host_or_skip!(), 1, "c4-m16");
+    let mut server = images::konnectivity("server");
+    server.name = server.name.replace(KONNECTIVITY_VERSION, "v0.34.0");
+    production.load([server]);
+    production.install("replicas=1,etcd.enabled=false,defaultDataStore=mariadb");
+    let (hub, outer) = (&production.hub, &production.outer);
+    let _databases = (Database::mariadb(&production), Database::postgres(&production));
+    let slipway =
+        |line: &str| run(outer.command(line).arg("--kubeconfig").arg(hub.kubeconfig()).current_dir(outer.path("")));
+    let with_one_replica = || {
+        let id = until("it has a control plane", || hub.names("tcp -A"), |all| all.len() == 1).remove(0);
+        hub.run(&format!("scale tcp {id} -n slipway-system --replicas=1"));
+    };
+    hub.apply(&cluster("team", json!({"dataStore": "postgres", "sleep": {"state": "Asleep"}})));
+    with_one_replica();
+    slipway("create team --if-not-exists");
+    std::fs::write(outer.path("team"), slipway("kubeconfig team")).unwrap();
+    let team = Kubectl::new(outer.program("kubectl"), outer.path("team"));
+    let pods = || hub.names("pods -n slipway-system -l kamaji.clastix.io/name");
+    assert_eq!(pods(), [""; 0]);
+
+    eventually("a request wakes it", || team.try_run("get namespaces"));
+    slipway("wake team");
+    team.run("create configmap kept");
+    hub.patch("cluster team", json!({"spec": {"sleep": {"after": "10s"}}}));
+    let generation = hub.get("cluster team")["metadata"]["generation"].take();
+    for _ in 0..10 {
+        team.run("get configmap kept");
+        std::thread::sleep(std::time::Duration::from_secs(2));
+    }
+    assert_eq!(hub.get("cluster team")["metadata"]["generation"], generation);
+    until("it sleeps", pods, Vec::is_empty);
+    hub.patch("cluster team", json!({"spec": {"sleep": {"after": null}}}));
+    team.run("get configmap kept");
+
+    slipway("backup team --to team.backup");
+    team.run("create configmap later");
+    slipway("delete team");
+    hub.run("delete datastore postgres");
+    slipway("restore team --from team.backup --no-wait");
+    with_one_replica();
+    slipway("wake team");
+    assert_eq!(eventually("it answers at its address", || team.try_run("get configmaps -o name")).lines().count(), 2);
+    assert!(slipway("backup team --to again.backup").contains("objects of cluster team"));
+}
