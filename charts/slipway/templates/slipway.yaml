@@ -52,6 +52,7 @@ spec:
             {{- if .Values.etcd.enabled }}
             - --etcd=slipway-etcd
             - --etcd-members={{ .Values.etcd.members }}
+            - --etcd-capacity={{ .Values.etcd.quotaBytes }}
             {{- end }}
             {{- if $forwards }}
             - --load-balancers=/run/slipway

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
+use std::fmt;
 
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
@@ -69,6 +70,43 @@ pub fn format(resource: &str, amount: i64) -> String {
     }
 }
 
+/// A number of bytes, such as 512Mi.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Size(pub u64);
+
+impl fmt::Display for Size {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(&format(MEMORY, i64::try_from(self.0).unwrap_or(i64::MAX)))
+    }
+}
+
+impl Serialize for Size {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+impl<'de> Deserialize<'de> for Size {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let bytes = parse_json("size", &serde_json::Value::deserialize(deserializer)?);
+        bytes.map(|bytes| Self(bytes.unsigned_abs())).map_err(de::Error::custom)
+    }
+}
+
+impl JsonSchema for Size {
+    fn schema_name() -> Cow<'static, str> {
+        "Size".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({"x-kubernetes-int-or-string": true, "pattern": "^[1-9][0-9]{0,12}([KMGT]i|[kMGT])?$", "minimum": 1})
+    }
+}
+
+fn parse_json(resource: &str, value: &serde_json::Value) -> Result<i64, BadQuantity> {
+    parse(resource, &value.as_str().map_or_else(|| value.to_string(), str::to_owned))
+}
+
 /// Amounts by resource name.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Resources(pub BTreeMap<String, i64>);
@@ -116,8 +154,7 @@ impl<'de> Deserialize<'de> for Resources {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let mut amounts = BTreeMap::new();
         for (name, value) in BTreeMap::<String, serde_json::Value>::deserialize(deserializer)? {
-            let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-            let amount = parse(&name, &text).map_err(de::Error::custom)?;
+            let amount = parse_json(&name, &value).map_err(de::Error::custom)?;
             amounts.insert(name, amount);
         }
         Ok(Self(amounts))

@@ -9,6 +9,7 @@ use slipway_api::names;
 use crate::datastore::Settings;
 use crate::hosting::Place;
 use crate::pki::{FRONT_PROXY_CLIENT, Pki};
+use crate::quota::Standing;
 
 /// The API server's flags that `extraArgs` cannot replace, by how they start.
 const FIXED: &str = "advertise-address client-ca-file enable-admission-plugins etcd-ca etcd-cert etcd-compaction etcd-key \
@@ -64,6 +65,7 @@ pub struct Description {
     pub spec: TenantControlPlaneSpec,
     /// Its replicas do not run, whatever the spec says.
     pub is_stopped: bool,
+    pub standing: Standing,
     pub place: Place,
     pub storage: Storage,
     pub pki: Pki,
@@ -132,6 +134,13 @@ impl Description {
         if self.is_stopped { 0 } else { self.spec.control_plane.deployment.replicas }
     }
 
+    /// Whether its API server is to have the lock of its storage quota. An administrator's own authorization stays.
+    pub fn is_locked(&self) -> bool {
+        let mut theirs =
+            Component::ApiServer.share(&self.spec.control_plane.deployment.extra_args).into_iter().flatten();
+        self.standing == Standing::Locked && !theirs.any(|argument| argument.starts_with("--authorization-"))
+    }
+
     fn api_server(&self) -> Flags {
         let (network, kubernetes) = (&self.spec.network_profile, &self.spec.kubernetes);
         let mut plugins = BTreeSet::from_iter(kubernetes.admission_controllers.iter().map(String::as_str));
@@ -150,7 +159,6 @@ impl Description {
             ("service-account-signing-key-file", "sa.key"),
             // As in Kamaji, it does not follow the cluster's domain.
             ("service-account-issuer", &format!("https://kubernetes.default.svc.{}", names::CLUSTER_DOMAIN)),
-            ("authorization-mode", "Node,RBAC"),
             ("enable-admission-plugins", &commas(plugins)),
             ("enable-bootstrap-token-auth", "true"),
             ("allow-privileged", "true"),
@@ -170,6 +178,7 @@ impl Description {
             // Otherwise open watches hold up a stop for a minute.
             ("shutdown-watch-termination-grace-period", "1s"),
         ]);
+        all.extend((!self.is_locked()).then(|| ("authorization-mode", "Node,RBAC".to_owned())));
         // kubeadm's kubelets sign their own certificates.
         all.extend((self.role != Role::Direct).then(|| ("kubelet-certificate-authority", "ca-bundle.crt".to_owned())));
         all

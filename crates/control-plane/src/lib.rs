@@ -12,6 +12,7 @@ mod kubeconfig;
 mod kubelet_config;
 mod management;
 mod pki;
+mod quota;
 mod requests;
 mod secrets;
 mod session;

@@ -84,6 +84,7 @@ pub async fn start_management_plane(hosting: &Processes, etcd: &EmbeddedEtcd, po
         version: Release::newest().version.to_owned(),
         spec,
         is_stopped: false,
+        standing: Default::default(),
         place,
         storage: Storage { prefix: settings.prefix(&account), main: settings, overrides: Vec::new() },
         pki,

@@ -14,7 +14,7 @@ use slipway_api::cluster::{
     UP_TO_DATE,
 };
 use slipway_api::condition::{self, Finding, READY};
-use slipway_api::kamaji::{ADDONS_READY, AddonsStatus, ROLLED_OUT, STORED};
+use slipway_api::kamaji::{ADDONS_READY, AddonsStatus, ROLLED_OUT, STORED, WITHIN_QUOTA};
 use slipway_api::names::{DEFAULT_VERSION, annotation};
 use slipway_api::sleep::{ASLEEP, MAY_SLEEP};
 use slipway_api::{Cluster, TenantControlPlane};
@@ -120,6 +120,7 @@ pub fn of_living(cluster: &Cluster, management: &Management, seen: &Seen) -> Clu
     let is_stale = |kind: &str| match kind {
         BACKED_UP => cluster.spec.backups.is_none(),
         MAY_SLEEP => seen.may_sleep.is_none(),
+        WITHIN_QUOTA => seen.plane.is_some() && of_plane(WITHIN_QUOTA).is_none(),
         AUTOSCALER_READY if seen.rest.is_some() => !autoscaler_holds,
         NETWORK_READY | NODES_READY | PODS_PLACEABLE | ADDONS_READY if seen.rest.is_some() => true,
         NETWORK_READY => !cloud_is_active,
@@ -134,6 +135,7 @@ pub fn of_living(cluster: &Cluster, management: &Management, seen: &Seen) -> Clu
         (AUTOSCALER_READY, Some(autoscaler)),
         (CLOUD_CONTROLLER_READY, reported(CLOUD_CONTROLLER_READY)),
         (ADDONS_READY, of_plane(ADDONS_READY)),
+        (WITHIN_QUOTA, of_plane(WITHIN_QUOTA)),
         (STORAGE_READY, reported(STORAGE_READY)),
         (NETWORK_READY, seen.cut_off.clone().or_else(|| reported(NETWORK_READY))),
         (NODES_AVAILABLE, Some(nodes_available(cluster, management))),

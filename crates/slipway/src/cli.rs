@@ -11,6 +11,7 @@ use crate::commands::{
     backup, catalog, cloud_controller, convert, create, delete, describe, down, fetch, image, kubeconfig, kubectl,
     list, metal, plan, restore, run, sleep, up, upgrade,
 };
+use crate::output::Output;
 use crate::places;
 
 /// Kubernetes clusters as a service: real clusters whose nodes appear when pods need them.
@@ -96,6 +97,19 @@ impl Named {
     pub fn key(&self) -> Key {
         Key::new(&self.within.namespace, &self.name)
     }
+}
+
+/// For a command that makes a wish, which the controllers then fulfil.
+#[derive(Args)]
+pub struct Waiting {
+    /// How long to wait; the work goes on afterwards
+    #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = timeout)]
+    pub timeout: Duration,
+    /// Return as soon as the wish is stored
+    #[arg(long)]
+    pub no_wait: bool,
+    #[command(flatten)]
+    pub output: Output,
 }
 
 pub fn label(text: &str) -> Result<String, String> {

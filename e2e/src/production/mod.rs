@@ -66,6 +66,26 @@ impl Production {
         }
     }
 
+    /// With what the control plane of a Cluster needs besides.
+    pub fn for_clusters(outer: Slipway, nodes: u8, shape: &str) -> Self {
+        let (production, mut server) = (Self::prepare(outer, nodes, shape), images::konnectivity("server"));
+        server.name = server.name.replace(images::KONNECTIVITY_VERSION, "v0.34.0");
+        production.load([server]);
+        production
+    }
+
+    /// Runs a command against the Slipway in the management cluster.
+    #[track_caller]
+    pub fn slipway(&self, line: &str) -> String {
+        run(self.outer.command(line).arg("--kubeconfig").arg(self.hub.kubeconfig()).current_dir(self.outer.path("")))
+    }
+
+    /// One of that Slipway's Clusters.
+    pub fn cluster(&self, name: &str) -> Kubectl {
+        fs::write(self.outer.path(name), self.slipway(&format!("kubeconfig {name}"))).unwrap();
+        Kubectl::new(self.outer.program("kubectl"), self.outer.path(name))
+    }
+
     /// That of the management cluster's nodes.
     fn network(&self) -> Network {
         Network::open(&self.outer.state_dir().join("networks").join(self.outer.id_of(MANAGEMENT))).unwrap().unwrap()

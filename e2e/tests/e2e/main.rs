@@ -35,6 +35,7 @@ mod rootless;
 mod scheduling;
 mod simulated;
 mod sleep;
+mod storage;
 mod supply;
 mod upgrades;
 mod users;

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
 use crate::condition::Condition;
+use crate::quantity::Size;
 use crate::schema::rule;
 
 /// The one that a control plane gets if it names none.
@@ -34,6 +35,10 @@ pub struct DataStoreSpec {
     pub tls_config: Option<TlsConfig>,
     /// Marks the etcd that `slipway up` runs, whose keys are in the state directory.
     pub embedded: Option<bool>,
+    /// The most that each control plane's objects may take together, such as 1Gi. Absent: no limit.
+    pub tenant_quota: Option<Size>,
+    /// An etcd's --quota-backend-bytes. With it, Slipway compacts and defragments that etcd.
+    pub capacity: Option<Size>,
 }
 
 impl DataStoreSpec {
@@ -46,6 +51,7 @@ impl DataStoreSpec {
                 "etcd needs tlsConfig.certificateAuthority.privateKey and tlsConfig.clientCertificate",
             ),
             rule("self.driver == 'etcd' || has(self.tlsConfig) || has(self.basicAuth)", "give basicAuth or tlsConfig"),
+            rule("self.driver == 'etcd' || !has(self.capacity)", "only etcd can have a capacity"),
         ]
         .concat()
     }

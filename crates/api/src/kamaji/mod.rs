@@ -24,6 +24,7 @@ pub(crate) use self::rules::{control_plane_crd, refuse_downgrades};
 pub use self::status::*;
 use crate::condition::Condition;
 use crate::names::{self, SYSTEM_NAMESPACE, label};
+use crate::quantity::Size;
 
 /// Names the control plane that an object of the management API belongs to.
 pub const NAME_LABEL: &str = "kamaji.clastix.io/name";
@@ -65,6 +66,8 @@ pub struct TenantControlPlaneSpec {
     #[schemars(length(max = 32))]
     pub data_store_overrides: Vec<DataStoreOverride>,
     pub write_permissions: Option<WritePermissions>,
+    /// The most that its objects may take together, such as 4Gi. Absent: its DataStore's tenantQuota.
+    pub storage_quota: Option<Size>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

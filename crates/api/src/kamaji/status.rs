@@ -16,6 +16,8 @@ pub const ROLLED_OUT: &str = "RolledOut";
 pub const HONOURED: &str = "Honoured";
 /// False while the objects are not, or not only, in the DataStore that the spec names.
 pub const STORED: &str = "Stored";
+/// There, and false, only while the objects take more than their quota.
+pub const WITHIN_QUOTA: &str = "WithinQuota";
 /// False while a former certificate authority is still trusted.
 pub const AUTHORITY_SETTLED: &str = "AuthoritySettled";
 
@@ -176,6 +178,8 @@ pub struct AddonsStatus {
     pub flannel: AddonStatus,
     /// The policy that enforces spec.writePermissions.
     pub write_limits: AddonStatus,
+    /// The policy that refuses writes past the storage quota.
+    pub storage_quota: AddonStatus,
 }
 
 #[skip_serializing_none]

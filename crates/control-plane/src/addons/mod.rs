@@ -5,6 +5,7 @@ mod corefile;
 mod flannel;
 pub mod konnectivity;
 mod kube_proxy;
+mod storage_quota;
 mod write_limits;
 
 use anyhow::{Context, Result};
@@ -15,8 +16,10 @@ use serde_json::{Value, json};
 use slipway_api::kamaji::{AddonImage, AddonStatus, AddonsStatus, Hosted, TenantControlPlaneSpec};
 use slipway_operator::Keeper;
 
+use self::storage_quota::StorageQuota;
 use crate::Session;
 use crate::bootstrap::cluster_binding;
+use crate::quota::Standing;
 
 const NAMESPACE: &str = "kube-system";
 
@@ -58,28 +61,36 @@ trait Addon: Sync {
     }
 }
 
-const ALL: [&dyn Addon; 5] = [
-    &kube_proxy::KubeProxy,
-    &flannel::Flannel,
-    &core_dns::CoreDns,
-    &konnectivity::Konnectivity,
-    &write_limits::WriteLimits,
-];
+fn all(standing: Standing) -> [&'static dyn Addon; 6] {
+    [
+        if standing == Standing::Within {
+            &StorageQuota { is_exceeded: false }
+        } else {
+            &StorageQuota { is_exceeded: true }
+        },
+        &kube_proxy::KubeProxy,
+        &flannel::Flannel,
+        &core_dns::CoreDns,
+        &konnectivity::Konnectivity,
+        &write_limits::WriteLimits,
+    ]
+}
 
 /// Marks the wanted add-ons as enabled. Once that is stored, switching one off removes even a half-made one.
-pub fn announce(spec: &TenantControlPlaneSpec, status: &mut AddonsStatus) {
-    ALL.iter().filter(|addon| addon.is_wanted(spec)).for_each(|addon| addon.status(status).enabled = true);
+pub fn announce(spec: &TenantControlPlaneSpec, standing: Standing, status: &mut AddonsStatus) {
+    all(standing).iter().filter(|addon| addon.is_wanted(spec)).for_each(|addon| addon.status(status).enabled = true);
 }
 
 /// One add-on's failure does not keep the others from their turn.
 pub async fn reconcile(
     spec: &TenantControlPlaneSpec,
+    standing: Standing,
     status: &mut AddonsStatus,
     session: &Session,
     keeper: &mut Keeper,
 ) -> Result<()> {
     let mut outcome = Ok(());
-    for addon in ALL {
+    for addon in all(standing) {
         let own = reconcile_one(addon, spec, addon.status(status), session, keeper).await;
         outcome = outcome.and(own.with_context(|| format!("add-on {}", addon.name())));
     }

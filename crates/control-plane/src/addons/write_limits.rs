@@ -8,8 +8,6 @@ use slipway_api::names::MANAGER;
 use super::Addon;
 use crate::Session;
 
-const NAME: &str = "write-permissions.slipway.dev";
-
 pub struct WriteLimits;
 
 impl Addon for WriteLimits {
@@ -26,20 +24,27 @@ impl Addon for WriteLimits {
     }
 
     fn define(&self, _: &Session, spec: &TenantControlPlaneSpec) -> Result<Vec<Value>> {
-        let rule = json!({"apiGroups": ["*"], "apiVersions": ["*"], "resources": ["*"], "operations": spec.blocked_operations()});
-        // Nodes must be able to join and to renew their certificates.
-        let is_exempt = format!(
-            "request.userInfo.username == '{MANAGER}' || request.?namespace.orValue('') in ['kube-system', 'kube-node-lease'] \
-             || request.resource.resource in ['nodes', 'csinodes', 'certificatesigningrequests']"
-        );
-        let refusal = json!({"expression": is_exempt, "message": "the control plane's writePermissions block this", "reason": "Forbidden"});
-        let object = |kind: &str, spec: Value| json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": {"name": NAME}, "spec": spec});
-        Ok(vec![
-            object(
-                "ValidatingAdmissionPolicy",
-                json!({"matchConstraints": {"resourceRules": [rule]}, "validations": [refusal]}),
-            ),
-            object("ValidatingAdmissionPolicyBinding", json!({"policyName": NAME, "validationActions": ["Deny"]})),
-        ])
+        let message = "the control plane's writePermissions block this";
+        Ok(policy("write-permissions.slipway.dev", &spec.blocked_operations(), &[], message))
     }
+}
+
+/// Refuses those operations, except to Slipway, to what keeps nodes going, and where one of `exempt` holds.
+pub(super) fn policy(name: &str, operations: &[&str], exempt: &[&str], message: &str) -> Vec<Value> {
+    let rule = json!({"apiGroups": ["*"], "apiVersions": ["*"], "resources": ["*"], "operations": operations});
+    // Nodes must be able to join and to renew their certificates.
+    let usual = format!(
+        "request.userInfo.username == '{MANAGER}' || request.?namespace.orValue('') in ['kube-system', 'kube-node-lease'] \
+         || request.resource.resource in ['nodes', 'csinodes', 'certificatesigningrequests']"
+    );
+    let is_exempt = [&[&*usual], exempt].concat().join(" || ");
+    let refusal = json!({"expression": is_exempt, "message": message, "reason": "Forbidden"});
+    let object = |kind: &str, spec: Value| json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": {"name": name}, "spec": spec});
+    vec![
+        object(
+            "ValidatingAdmissionPolicy",
+            json!({"matchConstraints": {"resourceRules": [rule]}, "validations": [refusal]}),
+        ),
+        object("ValidatingAdmissionPolicyBinding", json!({"policyName": name, "validationActions": ["Deny"]})),
+    ]
 }

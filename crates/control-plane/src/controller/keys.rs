@@ -55,7 +55,17 @@ impl Turn<'_> {
             self.grant(&account, &storage).await?;
         }
         let (id, spec) = (account.schema, self.spec.clone());
-        Ok(Description { id, role, version, spec, is_stopped, place, storage, pki: loaded.pki })
+        Ok(Description {
+            id,
+            role,
+            version,
+            spec,
+            is_stopped,
+            standing: self.standing,
+            place,
+            storage,
+            pki: loaded.pki,
+        })
     }
 
     /// Replaces an authority that is near its end, and stops trusting a former one that no node can still need.

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use kube::ResourceExt;
 use slipway_api::TenantControlPlane;
 use slipway_api::condition::Finding;
-use slipway_api::kamaji::{STORED, StorageSetup};
+use slipway_api::kamaji::{STORED, StorageSetup, WITHIN_QUOTA};
 use slipway_operator::{Key, describe};
 
 use super::turn::{Turn, UNSETTLED};
@@ -52,7 +52,7 @@ impl Turn<'_> {
                 storage.overrides.push(one.data_store.clone());
             }
         }
-        addons::announce(&self.spec, &mut self.status.addons);
+        addons::announce(&self.spec, self.standing, &mut self.status.addons);
         let written = self.plane.status.as_ref();
         if written.is_none_or(|written| written.storage != self.status.storage || written.addons != self.status.addons)
         {
@@ -60,6 +60,13 @@ impl Turn<'_> {
         }
         self.held.id = Account::of(&self.plane)?.schema;
         Ok(())
+    }
+
+    pub(super) fn note_standing(&mut self) {
+        match self.planes.stores.quota_of(&self.plane).and_then(|quota| self.standing.finding(quota)) {
+            Some(finding) => self.note(WITHIN_QUOTA, finding),
+            None => self.status.conditions.retain(|condition| condition.type_ != WITHIN_QUOTA),
+        }
     }
 
     fn choose_names(&self) -> Result<StorageSetup> {

@@ -18,6 +18,7 @@ use slipway_operator::{Keeper, Key, Next, describe};
 use super::{Connected, ControlPlanes, Held, takeover};
 use crate::description::{self, Component, Description, Role};
 use crate::hosting::{Disturbed, Obstacle, Progress, obstacle};
+use crate::quota::Standing;
 use crate::site::Overlay;
 use crate::{Session, addons, approver, bootstrap, session};
 
@@ -35,12 +36,14 @@ pub(super) struct Turn<'a> {
     /// As far as it is honoured.
     pub spec: TenantControlPlaneSpec,
     pub status: TenantControlPlaneStatus,
+    pub standing: Standing,
     pub held: &'a mut Held,
 }
 
 impl<'a> Turn<'a> {
     pub fn new(planes: &'a ControlPlanes, plane: TenantControlPlane, held: &'a mut Held) -> Self {
-        Self { planes, spec: plane.spec.clone(), status: plane.status.clone().unwrap_or_default(), plane, held }
+        let (status, standing) = (plane.status.clone().unwrap_or_default(), planes.stores.standing_of(&plane));
+        Self { planes, spec: plane.spec.clone(), status, standing, plane, held }
     }
 
     pub async fn take(mut self) -> Result<Next> {
@@ -97,6 +100,7 @@ impl<'a> Turn<'a> {
     async fn advance(&mut self) -> Result<()> {
         let (key, hosting) = (Key::of(&self.plane), &self.planes.hosting);
         self.honour();
+        self.note_standing();
         self.continue_kamaji_s();
         self.register().await?;
         let (version, hindrance) = self.choose_version().await?;
@@ -233,7 +237,7 @@ impl<'a> Turn<'a> {
         let Connected { session, keeper, overlay, .. } = self.held.connected.as_mut().context("there is no session")?;
         let bootstrapped = bootstrap::keep(session, &self.spec, keeper).await;
         let joined = overlay.keep(&self.plane, session, &self.planes.machines).await.context("add-on flannel");
-        let installed = addons::reconcile(&self.spec, &mut self.status.addons, session, keeper).await;
+        let installed = addons::reconcile(&self.spec, self.standing, &mut self.status.addons, session, keeper).await;
         let finding = match installed.and(joined).and(bootstrapped) {
             Err(error) if !has_run => return Err(error),
             Err(error) => Finding::no("Failed", describe(&error)),
@@ -260,7 +264,9 @@ impl<'a> Turn<'a> {
             () if self.plane.is_dormant() && !is_ready => State::Sleeping,
             () if !is_ready && self.has_run() => State::NotReady,
             () if !is_ready => State::Provisioning,
-            () if !self.spec.blocked_operations().is_empty() => State::WriteLimited,
+            () if !self.spec.blocked_operations().is_empty() || self.standing != Standing::Within => {
+                State::WriteLimited
+            }
             () if version.target.is_some() => State::Upgrading,
             () if !is_rolled_out && was.is_none_or(|was| was == State::Provisioning) => State::Provisioning,
             () if !is_rolled_out && !self.holds(AUTHORITY_SETTLED) => State::CertificateAuthorityRotating,

@@ -11,10 +11,14 @@ use kube::Client;
 use parking_lot::Mutex;
 use slipway_api::condition::{self, Finding, READY};
 use slipway_api::kamaji::{DEFAULT_DATA_STORE, DataStoreSpec, Driver, TenantControlPlaneSpec};
+use slipway_api::quantity::Size;
 use slipway_api::{DataStore, TenantControlPlane};
 use slipway_operator::{Cache, Key, Next, Queue, Reconcile, describe, status_code};
 
-use super::{Account, Settings};
+use super::meter::{Meters, Standings};
+use super::upkeep::Upkeep;
+use super::{Account, Settings, USUAL_QUOTA, embedded};
+use crate::quota::Standing;
 
 /// Kamaji's, so that one that it has left is removed too.
 const IN_USE: &str = "kamaji.clastix.io/TenantControlPlane";
@@ -24,9 +28,10 @@ const AFTER_FAILURE: Duration = Duration::from_secs(2);
 
 pub struct DataStores {
     client: Client,
-    objects: Cache<DataStore>,
-    planes: Cache<TenantControlPlane>,
-    plane_queue: Queue,
+    pub(super) objects: Cache<DataStore>,
+    pub(super) planes: Cache<TenantControlPlane>,
+    pub(super) plane_queue: Queue,
+    pub(super) standings: Standings,
     embedded: Option<Arc<Settings>>,
     /// By name, or why there are none.
     known: Mutex<HashMap<String, Result<Arc<Settings>, String>>>,
@@ -41,7 +46,15 @@ impl DataStores {
         embedded: Option<Settings>,
     ) -> Self {
         let (objects, embedded) = (Cache::all(client), embedded.map(Arc::new));
-        Self { client: client.clone(), objects, planes, plane_queue, embedded, known: Mutex::default() }
+        Self {
+            client: client.clone(),
+            objects,
+            planes,
+            plane_queue,
+            standings: Mutex::default(),
+            embedded,
+            known: Mutex::default(),
+        }
     }
 
     /// Runs until it is dropped.
@@ -55,10 +68,17 @@ impl DataStores {
             };
             Vec::from_iter(objects.select(is_out_of_date).iter().map(|store| Key::of(&**store)))
         };
-        let _subscriptions =
-            [queue.follow(&self.objects, |store| [Key::of(store)]), queue.follow(&self.planes, affected)];
+        let (meters, upkeep) = (Queue::default(), Queue::default());
+        let _subscriptions = (
+            [&queue, &meters, &upkeep].map(|queue| queue.follow(&self.objects, |store| [Key::of(store)])),
+            queue.follow(&self.planes, affected),
+        );
         self.embedded.iter().for_each(|own| queue.poke(Key::global(&own.name)));
-        queue.run("DataStore", self.clone()).await;
+        tokio::join!(
+            queue.run("DataStore", self.clone()),
+            meters.run("the meter of DataStore", Arc::new(Meters::of(self.clone()))),
+            upkeep.run("the upkeep of DataStore", Arc::new(Upkeep::of(self.clone()))),
+        );
     }
 
     pub fn settings(&self, name: &str) -> Result<Arc<Settings>> {
@@ -67,6 +87,23 @@ impl DataStores {
         }
         let found = self.known.lock().get(name).cloned().with_context(|| format!("there is no DataStore {name}"))?;
         found.map_err(|cause| anyhow!("DataStore {name} cannot be used: {cause}"))
+    }
+
+    /// Those of one that was Ready when it was last looked at.
+    pub(super) fn ready(&self, key: &Key) -> Option<Arc<Settings>> {
+        self.objects.get(key).filter(|store| store.status.as_ref().is_some_and(|status| status.ready))?;
+        self.settings(&key.name).ok()
+    }
+
+    pub fn quota_of(&self, plane: &TenantControlPlane) -> Option<Size> {
+        let name = plane.status.as_ref()?.storage.data_store_name.as_ref()?;
+        plane.spec.storage_quota.or_else(|| self.objects.get(&Key::global(name))?.spec.tenant_quota)
+    }
+
+    /// Where it stands, going by the last measurement. Until there is one, it stands where it stood.
+    pub fn standing_of(&self, plane: &TenantControlPlane) -> Standing {
+        let measured = plane.id().and_then(|id| self.standings.lock().get(id).copied());
+        self.quota_of(plane).map_or(Standing::Within, |_| measured.unwrap_or_else(|| Standing::recorded(plane)))
     }
 
     /// Whether every DataStore of the control plane that exists has been looked at since the start.
@@ -124,10 +161,9 @@ impl DataStores {
         if self.known.lock().insert(name.clone(), read.clone()).as_ref() != Some(&read) {
             self.poke_users(&name);
         }
-        let nobody = Account { schema: "slipway".to_owned(), user: String::new(), password: String::new() };
         Ok(match read {
             Err(cause) => Finding::no("Invalid", cause),
-            Ok(settings) => match async { settings.connect(&nobody).await?.identity().await }.await {
+            Ok(settings) => match async { settings.connect(&Account::nobody()).await?.identity().await }.await {
                 Ok(_) => Finding::yes(READY),
                 Err(error) => Finding::no("Unreachable", describe(&error)),
             },
@@ -151,8 +187,13 @@ impl Reconcile for DataStores {
             self.known.lock().remove(&key.name);
             self.poke_users(&key.name);
             if let Some(own) = self.embedded.as_ref().filter(|own| own.name == key.name) {
-                let spec =
-                    DataStoreSpec { endpoints: own.endpoints.clone(), embedded: Some(true), ..Default::default() };
+                let spec = DataStoreSpec {
+                    endpoints: own.endpoints.clone(),
+                    embedded: Some(true),
+                    tenant_quota: Some(USUAL_QUOTA),
+                    capacity: Some(embedded::CAPACITY),
+                    ..DataStoreSpec::default()
+                };
                 self.objects.create(&DataStore::new(&own.name, spec)).await?;
             }
             return Ok(Next::OnChange);

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use slipway_api::kamaji::DEFAULT_DATA_STORE;
+use slipway_api::quantity::Size;
 use slipway_host::{Command, DATASTORES, Host, Mount, NetNamespace, Spec, Unit, files};
 use time::OffsetDateTime;
 
@@ -19,6 +20,7 @@ use crate::pki::{Pki, Subject};
 /// etcd names a socket after a host and port, and clients check the certificate against that host.
 const SOCKET: &str = "localhost:2379";
 const PEER_SOCKET: &str = "localhost:2380";
+pub(super) const CAPACITY: Size = Size(8 << 30);
 const START_LIMIT: Duration = Duration::from_secs(120);
 
 #[derive(Clone)]
@@ -71,8 +73,7 @@ impl EmbeddedEtcd {
 
     /// The objects of the management API and of every cluster, each key with its prefix.
     pub async fn everything(&self) -> Result<Box<dyn Store>> {
-        let nobody = Account { schema: String::new(), user: String::new(), password: String::new() };
-        Ok(Box::new(etcd::Etcd::connect(&self.settings, nobody).await?))
+        Ok(Box::new(etcd::Etcd::connect(&self.settings, Account::nobody()).await?))
     }
 
     pub(crate) fn socket_dir(&self) -> PathBuf {
@@ -108,7 +109,7 @@ impl EmbeddedEtcd {
             ("client-cert-auth", "true"),
             ("enable-grpc-gateway", "false"),
             ("auto-compaction-retention", "5m"),
-            ("quota-backend-bytes", &(8u64 << 30).to_string()),
+            ("quota-backend-bytes", &CAPACITY.0.to_string()),
             // The default of 100,000 holds as many writes in memory.
             ("snapshot-count", "10000"),
             // A lone member has nobody to wait for.

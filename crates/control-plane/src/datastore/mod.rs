@@ -5,16 +5,19 @@ mod copy;
 mod direct;
 mod embedded;
 mod etcd;
+mod meter;
 pub mod moving;
 mod own_etcd;
 mod settings;
 mod sql;
+mod upkeep;
 
 use anyhow::{Result, ensure};
 use async_trait::async_trait;
 use ring::rand::{SystemRandom, generate};
 use slipway_api::TenantControlPlane;
 use slipway_api::kamaji::StorageSetup;
+use slipway_api::quantity::Size;
 
 pub use self::controller::DataStores;
 pub use self::direct::{DirectAccess, RootKeys, check_root_keys};
@@ -28,6 +31,9 @@ use crate::pki::Pki;
 const RESERVED: &str =
     "etcd information_schema mysql performance_schema postgres registry root sys template0 template1";
 
+/// The `tenantQuota` of the etcds that Slipway runs itself.
+const USUAL_QUOTA: Size = Size(1 << 30);
+
 /// One control plane's place in any DataStore.
 #[derive(Clone)]
 pub struct Account {
@@ -40,6 +46,11 @@ impl Account {
     /// Its names become a path and parts of statements, so not even an administrator's edit may make them odd ones.
     pub fn of(plane: &TenantControlPlane) -> Result<Self> {
         Self::named(&plane.status.as_ref().map(|status| status.storage.setup.clone()).unwrap_or_default())
+    }
+
+    /// For what concerns the whole DataStore. In etcd, its data is everybody's.
+    fn nobody() -> Self {
+        Self { schema: String::new(), user: String::new(), password: String::new() }
     }
 
     pub fn named(setup: &StorageSetup) -> Result<Self> {
@@ -96,6 +107,9 @@ pub trait Store: Send {
 
     /// No resource version that the account has seen is higher.
     async fn revision(&mut self) -> Result<i64>;
+
+    /// The bytes of the keys and values of the account's objects, without their history.
+    async fn usage(&mut self) -> Result<u64>;
 
     /// Has what is written from now on get higher revisions than this. The account must have no data.
     async fn raise(&mut self, revision: i64) -> Result<()>;

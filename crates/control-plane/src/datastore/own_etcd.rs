@@ -7,16 +7,17 @@ use anyhow::{Result, ensure};
 use async_trait::async_trait;
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
-use kube::api::{ObjectMeta, PostParams};
+use kube::api::{ObjectMeta, Patch, PatchParams, PostParams};
 use kube::{Api, Client};
 use serde_json::json;
 use slipway_api::DataStore;
 use slipway_api::kamaji::DEFAULT_DATA_STORE;
 use slipway_api::names::SYSTEM_NAMESPACE;
+use slipway_api::quantity::Size;
 use slipway_operator::{Next, Pass, Wake, run_passes};
 use time::OffsetDateTime;
 
-use super::{Settings, etcd};
+use super::{Settings, USUAL_QUOTA, etcd};
 use crate::pki::{Pki, Subject};
 
 const RECHECK: Duration = Duration::from_hours(1);
@@ -26,6 +27,8 @@ pub struct OwnEtcd {
     /// Of its StatefulSet and its headless Service, in Slipway's own namespace.
     pub name: String,
     pub members: u8,
+    /// Its `--quota-backend-bytes`.
+    pub capacity: u64,
 }
 
 impl OwnEtcd {
@@ -69,6 +72,8 @@ impl OwnEtcd {
             "driver": "etcd",
             "endpoints": Vec::from_iter(self.hosts().iter().map(|host| format!("{host}:2379"))),
             "tlsConfig": {"certificateAuthority": pair("ca"), "clientCertificate": pair("root")},
+            "capacity": Size(self.capacity),
+            "tenantQuota": USUAL_QUOTA,
         });
         Ok(DataStore::new(DEFAULT_DATA_STORE, serde_json::from_value(spec)?))
     }
@@ -102,8 +107,13 @@ impl Pass for OwnEtcd {
             tracing::debug!("waiting for {}: {error:#}", self.name);
             return Ok(Next::After(Duration::from_secs(1)));
         }
-        if api.get_opt(DEFAULT_DATA_STORE).await?.is_none() {
-            api.create(&PostParams::default(), &wanted).await?;
+        match api.get_opt(DEFAULT_DATA_STORE).await?.map(|stored| stored.spec) {
+            None => drop(api.create(&PostParams::default(), &wanted).await?),
+            Some(had) if had.endpoints == wanted.spec.endpoints && had.capacity != wanted.spec.capacity => {
+                let patch = Patch::Merge(json!({"spec": {"capacity": wanted.spec.capacity}}));
+                api.patch(DEFAULT_DATA_STORE, &PatchParams::default(), &patch).await?;
+            }
+            Some(_) => {}
         }
         Ok(Next::After(RECHECK))
     }

@@ -10,12 +10,13 @@ use slipway_api::cluster::Phase;
 use slipway_api::condition::Finding;
 use slipway_api::names::annotation::FORCE_SLEEP;
 use slipway_api::sleep::{self, Idle};
-use slipway_control_plane::{Requests, Session};
+use slipway_control_plane::Session;
 use slipway_operator::{Key, awake, describe};
 use slipway_provider::Scope;
 
 use super::Clusters;
 use super::resting::{RETRY, may_sleep};
+use crate::sleep::clock::IdleClock;
 use crate::sleep::webhooks;
 use crate::status::Seen;
 
@@ -28,11 +29,7 @@ const RECHECK: Duration = Duration::from_secs(30);
 #[derive(Clone, Copy, Default)]
 pub(super) struct Vigil {
     has_exempted: bool,
-    /// What its API servers last counted, and when.
-    counted: Option<(Requests, Timestamp)>,
-    last_request: Timestamp,
-    /// The `after` that was last seen.
-    patience: Option<Duration>,
+    clock: IdleClock,
 }
 
 impl Clusters {
@@ -50,7 +47,7 @@ impl Clusters {
         let key = Key::of(&*cluster);
         let mut vigil = self.running.lock().get(&key).map(|running| running.vigil).unwrap_or_default();
         let exempted = tend_webhooks(cluster, scope, &mut vigil, seen).await;
-        let is_idle = is_idle(cluster, scope, session, &mut vigil, seen).await;
+        let is_idle = is_idle(cluster, scope, session, &mut vigil.clock, seen).await;
         self.running.lock().get_mut(&key).into_iter().for_each(|running| running.vigil = vigil);
         match exempted.and(is_idle) {
             Ok(false) => {}
@@ -85,29 +82,23 @@ async fn is_idle(
     cluster: &Cluster,
     scope: &Scope,
     session: &Session,
-    vigil: &mut Vigil,
+    clock: &mut IdleClock,
     seen: &mut Seen,
 ) -> Result<bool> {
     let (wish, now) = (&cluster.spec.sleep, Timestamp::now());
-    // No gateway has had a reason to vouch for it yet.
-    if std::mem::replace(&mut vigil.patience, wish.patience()) != wish.patience() {
-        vigil.last_request = now;
-    }
+    clock.follow(wish.patience(), now);
     let ready_since = cluster.ready_since().filter(|_| cluster.phase() == Phase::Ready);
-    let (Some(patience), Some(period), Some(ready_since)) = (wish.patience(), wish.period(), ready_since) else {
-        return Ok(false);
-    };
-    let left = |vigil: &Vigil| {
-        let last_use = ready_since.max(cluster.in_use_until().unwrap_or_default()).max(vigil.last_request);
-        let ahead = Duration::try_from(last_use.duration_since(now)).unwrap_or_default();
-        (patience + ahead).saturating_sub(awake::since(last_use))
-    };
-    if vigil.counted.is_none_or(|(_, then)| now >= then + period) || left(vigil).is_zero() {
-        count_requests(wish.when, session, vigil).await?;
+    let (Some(period), Some(ready_since)) = (wish.period(), ready_since) else { return Ok(false) };
+    let vouched = ready_since.max(cluster.in_use_until().unwrap_or_default());
+    let is_to_count = clock.counted_at().is_none_or(|then| now >= then + period);
+    if (is_to_count || clock.left(vouched, now, awake::since).is_zero())
+        && let Some(requests) = session.unwatched_requests().await?
+    {
+        clock.count(requests, wish.when, Timestamp::now());
     }
-    let left = left(vigil);
+    let left = clock.left(vouched, now, awake::since);
     if !left.is_zero() {
-        seen.look_again(if vigil.counted.is_some() { left.min(period) } else { left });
+        seen.look_again(if clock.counted_at().is_some() { left.min(period) } else { left });
         return Ok(false);
     }
     seen.look_again(period.min(RECHECK));
@@ -124,19 +115,6 @@ async fn is_idle(
         _ => may_sleep(scope, false).await.err(),
     };
     Ok(seen.may_sleep.is_none())
-}
-
-async fn count_requests(when: Idle, session: &Session, vigil: &mut Vigil) -> Result<()> {
-    let Some(mut requests) = session.unwatched_requests().await? else { return Ok(()) };
-    // Where there may be workloads, those of service accounts are mostly theirs.
-    if when == Idle::Unused {
-        requests.of_service_accounts = 0.0;
-    }
-    if requests.streams > 0.0 || vigil.counted.is_none_or(|(before, _)| before != requests) {
-        vigil.last_request = Timestamp::now();
-    }
-    vigil.counted = Some((requests, Timestamp::now()));
-    Ok(())
 }
 
 /// A provider whose balancers matter to the cluster's sleep, and do not go through the gateway.

@@ -20,9 +20,9 @@ use slipway_operator::Key;
 use slipway_programs::Release;
 
 use super::delete::until_gone;
-use crate::cli::{self, Named};
+use crate::cli::{self, Named, Waiting};
 use crate::connection::{Connection, Need, waiting_for};
-use crate::output::{self, Output};
+use crate::output;
 use crate::places::Places;
 use crate::retained::Retained;
 use crate::{BadInput, attach};
@@ -67,14 +67,8 @@ pub struct Options {
     /// If it exists, leave it as it is and only wait for it
     #[arg(long)]
     if_not_exists: bool,
-    /// How long to wait; the cluster goes on starting afterwards
-    #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = cli::timeout)]
-    timeout: Duration,
-    /// Return as soon as the Cluster is stored
-    #[arg(long)]
-    no_wait: bool,
     #[command(flatten)]
-    output: Output,
+    waiting: Waiting,
 }
 
 fn limit(text: &str) -> Result<(String, i64), String> {
@@ -90,7 +84,7 @@ pub async fn run(places: &Places, options: Options) -> Result<()> {
     let access = options.attach.as_ref().map(|path| attach::read(path, options.context.as_deref())).transpose()?;
     let (connection, key, began) =
         (Connection::open(places, Need::Controllers).await?, options.cluster.key(), Instant::now());
-    let time_left = || options.timeout.saturating_sub(began.elapsed());
+    let time_left = || options.waiting.timeout.saturating_sub(began.elapsed());
     let created = loop {
         match connection.clusters(&key.namespace).get_opt(&key.name).await? {
             None => match create(&connection, &options, access.as_ref()).await {
@@ -109,8 +103,8 @@ pub async fn run(places: &Places, options: Options) -> Result<()> {
             }
         }
     };
-    if options.no_wait {
-        return options.output.print(format_args!("cluster {} is being created", key.name), json!(created));
+    if options.waiting.no_wait {
+        return options.waiting.output.print(format_args!("cluster {} is being created", key.name), json!(created));
     }
 
     let cluster = until_ready(&connection, &key, time_left(), |step| output::note(step)).await?;
@@ -124,6 +118,7 @@ pub async fn run(places: &Places, options: Options) -> Result<()> {
         _ => "ready",
     };
     options
+        .waiting
         .output
         .print(format_args!("cluster {} is {state} at {endpoint} ({:.1?})", key.name, began.elapsed()), json!(*cluster))
 }

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, BufReader};
 use std::net::{SocketAddr, TcpListener};
 use std::path::PathBuf;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
@@ -22,9 +22,9 @@ use slipway_operator::{Key, describe};
 use super::backup::Encryption;
 use super::create::until_ready;
 use crate::BadInput;
-use crate::cli::{self, Namespace};
+use crate::cli::{self, Namespace, Waiting};
 use crate::connection::{Connection, Need};
-use crate::output::{self, Output};
+use crate::output;
 use crate::places::Places;
 use crate::transfers::{Job, client, installation};
 
@@ -61,14 +61,8 @@ pub struct Cloning {
 struct Common {
     #[command(flatten)]
     within: Namespace,
-    /// How long to wait for the cluster, once its objects have been handed over; it goes on starting afterwards
-    #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = cli::timeout)]
-    timeout: Duration,
-    /// Return as soon as they have been handed over
-    #[arg(long)]
-    no_wait: bool,
     #[command(flatten)]
-    output: Output,
+    waiting: Waiting,
 }
 
 pub async fn run(places: &Places, options: Options) -> Result<()> {
@@ -92,7 +86,7 @@ pub async fn run(places: &Places, options: Options) -> Result<()> {
             note_volumes();
             let dir = &places.state_dir;
             let done = format!("{objects} objects are in {}; `slipway up` starts with them", dir.display());
-            return options.common.output.print(done, json!({"stateDir": dir, "objects": objects}));
+            return options.common.waiting.output.print(done, json!({"stateDir": dir, "objects": objects}));
         }
     };
     let spec: ClusterSpec =
@@ -199,11 +193,11 @@ fn free_port(record: &ClusterRecord) -> Option<u16> {
 
 async fn finish(connection: &Connection, asked: Cluster, deed: &str, began: Instant, options: &Common) -> Result<()> {
     let key = Key::of(&asked);
-    if options.no_wait {
-        return options.output.print(format_args!("cluster {} is being {deed}", key.name), json!(asked));
+    if options.waiting.no_wait {
+        return options.waiting.output.print(format_args!("cluster {} is being {deed}", key.name), json!(asked));
     }
-    let cluster = until_ready(connection, &key, options.timeout, |step| output::note(step)).await?;
+    let cluster = until_ready(connection, &key, options.waiting.timeout, |step| output::note(step)).await?;
     let endpoint = cluster.status.as_ref().and_then(|status| status.endpoint.as_deref()).unwrap_or_default();
     let done = format!("cluster {} is {deed}, and ready at {endpoint} ({:.1?})", key.name, began.elapsed());
-    options.output.print(done, json!(*cluster))
+    options.waiting.output.print(done, json!(*cluster))
 }

@@ -1,4 +1,4 @@
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
@@ -11,9 +11,9 @@ use slipway_api::sleep::{self, MAY_SLEEP};
 use slipway_operator::Key;
 
 use crate::BadInput;
-use crate::cli::{self, Named};
+use crate::cli::{Named, Waiting};
 use crate::connection::{Connection, Need, waiting_for};
-use crate::output::{self, Output};
+use crate::output;
 use crate::places::Places;
 
 #[derive(Args)]
@@ -29,22 +29,16 @@ pub struct Options {
 pub struct Wake {
     #[command(flatten)]
     cluster: Named,
-    /// How long to wait; it goes on afterwards
-    #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = cli::timeout)]
-    timeout: Duration,
-    /// Return as soon as the wish is stored
-    #[arg(long)]
-    no_wait: bool,
     #[command(flatten)]
-    output: Output,
+    waiting: Waiting,
 }
 
 pub async fn run(places: &Places, Options { common: options, force }: Options) -> Result<()> {
     let (connection, key, began) =
         (Connection::open(places, Need::Controllers).await?, options.cluster.key(), Instant::now());
     let asked = ask(&connection, &key, sleep::sleeping(force)).await?;
-    if options.no_wait {
-        return options.output.print(format_args!("cluster {} is falling asleep", key.name), json!(asked));
+    if options.waiting.no_wait {
+        return options.waiting.output.print(format_args!("cluster {} is falling asleep", key.name), json!(asked));
     }
     let (mut followed, mut step) = (connection.follow(&key).await?, String::new());
     loop {
@@ -58,7 +52,7 @@ pub async fn run(places: &Places, Options { common: options, force }: Options) -
             let wakes_at = cluster.status.as_ref().and_then(|status| status.wakes_at.as_ref());
             let until = wakes_at.map(|time| format!(", until {} at the latest", time.0)).unwrap_or_default();
             let done = format!("cluster {} is asleep{until} ({:.1?})", key.name, began.elapsed());
-            return options.output.print(done, json!(*cluster));
+            return options.waiting.output.print(done, json!(*cluster));
         }
         let obstacle = current(MAY_SLEEP).filter(|_| !force);
         if let Some(obstacle) = obstacle.filter(|obstacle| obstacle.reason != sleep::NO_ANSWER) {
@@ -70,7 +64,7 @@ pub async fn run(places: &Places, Options { common: options, force }: Options) -
             step = now;
             output::note(&step);
         }
-        ensure!(began.elapsed() < options.timeout, "cluster {} is not asleep in time: {step}", key.name);
+        ensure!(began.elapsed() < options.waiting.timeout, "cluster {} is not asleep in time: {step}", key.name);
         followed.tick().await;
     }
 }
@@ -79,11 +73,15 @@ pub async fn wake(places: &Places, options: Wake) -> Result<()> {
     let (connection, key, began) =
         (Connection::open(places, Need::Controllers).await?, options.cluster.key(), Instant::now());
     let asked = ask(&connection, &key, sleep::waking()).await?;
-    if options.no_wait {
-        return options.output.print(format_args!("cluster {} is waking", key.name), json!(asked));
+    if options.waiting.no_wait {
+        return options.waiting.output.print(format_args!("cluster {} is waking", key.name), json!(asked));
     }
-    let cluster = super::create::until_ready(&connection, &key, options.timeout, |step| output::note(step)).await?;
-    options.output.print(format_args!("cluster {} is awake ({:.1?})", key.name, began.elapsed()), json!(*cluster))
+    let cluster =
+        super::create::until_ready(&connection, &key, options.waiting.timeout, |step| output::note(step)).await?;
+    options
+        .waiting
+        .output
+        .print(format_args!("cluster {} is awake ({:.1?})", key.name, began.elapsed()), json!(*cluster))
 }
 
 async fn ask(connection: &Connection, key: &Key, wish: Value) -> Result<Cluster> {

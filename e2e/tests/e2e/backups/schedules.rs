@@ -24,6 +24,9 @@ fn schedules_keep_the_last_backups_in_a_directory_and_in_a_bucket() {
     slipway.run("sleep team");
     let s3 =
         json!({"endpoint": bucket::ENDPOINT, "bucket": bucket::NAME, "prefix": "site", "credentialsSecret": "keys"});
+    management
+        .attempt("apply --dry-run=server -f -", &[], include_bytes!("../../../../examples/backups.yaml"))
+        .unwrap();
     let keys = json!({"AWS_ACCESS_KEY_ID": "any", "AWS_SECRET_ACCESS_KEY": "any", "passphrase": "a passphrase of some length"});
     management.apply(&list([
         store("default", json!({"directory": dir})),

@@ -6,6 +6,7 @@ mod replicas;
 mod sample;
 mod settings;
 mod sleep;
+mod storage;
 mod takeover;
 
 use serde_json::{Value, json};

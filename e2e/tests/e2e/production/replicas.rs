@@ -3,25 +3,19 @@
 use serde_json::json;
 use slipway_api::names::annotation;
 use slipway_e2e::production::Production;
-use slipway_e2e::production::images::{self, KONNECTIVITY_VERSION};
-use slipway_e2e::tools::run;
-use slipway_e2e::{Kubectl, eventually, host_or_skip};
+use slipway_e2e::{eventually, host_or_skip};
 
 use crate::manifests::service;
 
 #[test]
 #[ignore = "slow: run by `cargo xtask test --full`"]
 fn a_cluster_is_served_and_its_balancer_s_address_moves_to_another_replica() {
-    let production = Production::prepare(host_or_skip!(), 2, "c2-m8");
-    let mut server = images::konnectivity("server");
-    server.name = server.name.replace(KONNECTIVITY_VERSION, "v0.34.0");
-    production.load([server]);
+    let production = Production::for_clusters(host_or_skip!(), 2, "c2-m8");
     production.install("loadBalancers.enabled=true,etcd.members=1");
-    let (hub, outer) = (&production.hub, &production.outer);
-    let slipway = |line: &str| run(outer.command(line).arg("--kubeconfig").arg(hub.kubeconfig()));
+    let hub = &production.hub;
+    let slipway = |line: &str| production.slipway(line);
     slipway("create team");
-    std::fs::write(outer.path("team"), slipway("kubeconfig team")).unwrap();
-    let team = Kubectl::new(outer.program("kubectl"), outer.path("team"));
+    let team = production.cluster("team");
     eventually("the cluster answers", || team.try_run("get nodepools"));
 
     let address = production.pool("site", 1);

@@ -3,24 +3,18 @@
 use serde_json::json;
 use slipway_e2e::production::Production;
 use slipway_e2e::production::databases::Database;
-use slipway_e2e::production::images::{self, KONNECTIVITY_VERSION};
-use slipway_e2e::tools::run;
-use slipway_e2e::{Kubectl, eventually, host_or_skip, until};
+use slipway_e2e::{eventually, host_or_skip, until};
 
 use crate::manifests::cluster;
 
 #[test]
 #[ignore = "slow: run by `cargo xtask test --full`"]
 fn a_cluster_in_sql_sleeps_by_itself_wakes_on_request_and_is_restored_into_another_driver() {
-    let production = Production::prepare(host_or_skip!(), 1, "c4-m16");
-    let mut server = images::konnectivity("server");
-    server.name = server.name.replace(KONNECTIVITY_VERSION, "v0.34.0");
-    production.load([server]);
+    let production = Production::for_clusters(host_or_skip!(), 1, "c4-m16");
     production.install("replicas=1,etcd.enabled=false,defaultDataStore=mariadb");
-    let (hub, outer) = (&production.hub, &production.outer);
+    let hub = &production.hub;
     let _databases = (Database::mariadb(&production), Database::postgres(&production));
-    let slipway =
-        |line: &str| run(outer.command(line).arg("--kubeconfig").arg(hub.kubeconfig()).current_dir(outer.path("")));
+    let slipway = |line: &str| production.slipway(line);
     let with_one_replica = || {
         let id = until("it has a control plane", || hub.names("tcp -A"), |all| all.len() == 1).remove(0);
         hub.run(&format!("scale tcp {id} -n slipway-system --replicas=1"));
@@ -28,8 +22,7 @@ fn a_cluster_in_sql_sleeps_by_itself_wakes_on_request_and_is_restored_into_anoth
     hub.apply(&cluster("team", json!({"dataStore": "postgres", "sleep": {"state": "Asleep"}})));
     with_one_replica();
     slipway("create team --if-not-exists");
-    std::fs::write(outer.path("team"), slipway("kubeconfig team")).unwrap();
-    let team = Kubectl::new(outer.program("kubectl"), outer.path("team"));
+    let team = production.cluster("team");
     let pods = || hub.names("pods -n slipway-system -l kamaji.clastix.io/name");
     assert_eq!(pods(), [""; 0]);
 

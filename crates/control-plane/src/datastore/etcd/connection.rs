@@ -32,21 +32,25 @@ impl<S: AsyncRead + AsyncWrite + Send + Unpin> Stream for S {}
 impl Connection {
     /// To the member that answers first.
     pub async fn open(settings: &Settings) -> Result<Self> {
+        Self::to_any_of(&settings.endpoints, settings, CALL_LIMIT).await
+    }
+
+    pub async fn to_any_of(members: &[String], settings: &Settings, call_limit: Duration) -> Result<Self> {
         let mut tls = settings.tls()?.context("etcd needs spec.tlsConfig")?;
         tls.alpn_protocols = vec![b"h2".to_vec()];
         let tls = TlsConnector::from(Arc::new(tls));
         let dir = settings.socket_dir.as_ref().map(File::open).transpose()?.map(Arc::new);
-        let attempts = settings.endpoints.iter().map(|member| {
+        let attempts = members.iter().map(|member| {
             let (tls, dir, member) = (tls.clone(), dir.clone(), member.clone());
             let connector = tower::service_fn(move |_: http::Uri| dial(tls.clone(), dir.clone(), member.clone()));
-            let endpoint = Endpoint::from_static("http://localhost").timeout(CALL_LIMIT).connect_timeout(CALL_LIMIT);
+            let endpoint = Endpoint::from_static("http://localhost").timeout(call_limit).connect_timeout(CALL_LIMIT);
             Box::pin(async move { endpoint.connect_with_connector(connector).await })
         });
         let (channel, _) = select_ok(attempts).await?;
         Ok(Self(Grpc::new(channel).max_decoding_message_size(LARGEST_REPLY)))
     }
 
-    /// Finding a user or role already added, or already deleted, counts as success.
+    /// Finding a user or role already added or deleted, or a revision already compacted, counts as success.
     pub async fn call<Request, Reply>(&self, path: &'static str, request: Request) -> Result<Reply>
     where
         Request: Message + Send + Sync + 'static,
@@ -55,7 +59,11 @@ impl Connection {
         let mut grpc = self.0.clone();
         grpc.ready().await.context("cannot reach etcd")?;
         let codec = tonic_prost::ProstCodec::<Request, Reply>::default();
-        let done_before = if path.ends_with("Delete") { "name not found" } else { "name already exists" };
+        let done_before = match () {
+            () if path.ends_with("Delete") => "name not found",
+            () if path.ends_with("Compact") => "has been compacted",
+            () => "name already exists",
+        };
         match grpc.unary(tonic::Request::new(request), PathAndQuery::from_static(path), codec).await {
             Ok(reply) => Ok(reply.into_inner()),
             Err(status) if status.message().ends_with(done_before) => Ok(Reply::default()),

@@ -74,6 +74,8 @@ pub struct Page {
 pub struct Header {
     #[prost(uint64, tag = 1)]
     pub cluster_id: u64,
+    #[prost(uint64, tag = 2)]
+    pub member_id: u64,
     #[prost(int64, tag = 3)]
     pub revision: i64,
 }
@@ -108,4 +110,51 @@ pub struct WantedLease {
 pub struct Lease {
     #[prost(int64, tag = 2)]
     pub id: i64,
+}
+
+#[derive(Clone, Message)]
+pub struct MemberStatus {
+    #[prost(message, required, tag = 1)]
+    pub header: Header,
+    #[prost(uint64, tag = 3)]
+    pub size: u64,
+    #[prost(uint64, tag = 4)]
+    pub leader: u64,
+    #[prost(string, repeated, tag = 8)]
+    pub errors: Vec<String>,
+    #[prost(uint64, tag = 9)]
+    pub size_in_use: u64,
+}
+
+#[derive(Clone, Message)]
+pub struct Compaction {
+    #[prost(int64, tag = 1)]
+    pub revision: i64,
+    /// The reply waits until the space is free.
+    #[prost(bool, tag = 2)]
+    pub physical: bool,
+}
+
+#[derive(Clone, Message)]
+pub struct AlarmAction {
+    #[prost(int32, tag = 1)]
+    pub action: i32,
+    #[prost(uint64, tag = 2)]
+    pub member_id: u64,
+    #[prost(int32, tag = 3)]
+    pub kind: i32,
+}
+
+#[derive(Clone, Message)]
+pub struct Alarms {
+    #[prost(message, repeated, tag = 2)]
+    pub raised: Vec<Alarm>,
+}
+
+#[derive(Clone, Message)]
+pub struct Alarm {
+    #[prost(uint64, tag = 1)]
+    pub member_id: u64,
+    #[prost(int32, tag = 2)]
+    pub kind: i32,
 }

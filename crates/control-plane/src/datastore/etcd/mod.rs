@@ -1,6 +1,7 @@
 //! In etcd, a control plane has a user, and a role for the keys under its prefix.
 
 mod connection;
+mod member;
 mod messages;
 
 use anyhow::{Result, ensure};
@@ -8,6 +9,7 @@ use async_trait::async_trait;
 use futures::{StreamExt, TryStreamExt, stream};
 
 use self::connection::Connection;
+pub use self::member::{Member, Status};
 use self::messages::*;
 use super::{Account, Entry, Settings, Store};
 
@@ -92,6 +94,14 @@ impl Store for Etcd {
 
     async fn revision(&mut self) -> Result<i64> {
         Ok(self.header().await?.revision)
+    }
+
+    async fn usage(&mut self) -> Result<u64> {
+        let (mut cursor, mut bytes) = (Vec::new(), 0);
+        while let Some(entries) = self.read(&mut cursor).await? {
+            bytes += entries.iter().map(|entry| (entry.key.len() + entry.value.len()) as u64).sum::<u64>();
+        }
+        Ok(bytes)
     }
 
     async fn raise(&mut self, revision: i64) -> Result<()> {

@@ -20,6 +20,8 @@ pub const PREFIX: &str = "/registry";
 const PAGE: usize = 100;
 /// MariaDB takes statements of 16 MiB.
 const STATEMENT_BYTES: usize = 2 << 20;
+/// Of a row called `own`.
+const IS_LIVE: &str = "deleted = 0 AND NOT EXISTS (SELECT 1 FROM kine WHERE name = own.name AND id > own.id)";
 const COLUMNS: &str = "name, created, deleted, create_revision, prev_revision, lease, value";
 const INDEXES: [&str; 5] = [
     "INDEX kine_name_index ON kine (name)",
@@ -124,6 +126,12 @@ impl Store for Kine {
         Ok(table.value("SELECT COALESCE(MAX(id), 0) FROM kine").await?.unwrap_or_default().parse()?)
     }
 
+    async fn usage(&mut self) -> Result<u64> {
+        let query = format!("SELECT COALESCE(SUM(length(name) + length(value)), 0) FROM kine AS own WHERE {IS_LIVE}");
+        let Some(table) = self.table().await? else { return Ok(0) };
+        Ok(table.value(&query).await?.unwrap_or_default().parse()?)
+    }
+
     async fn raise(&mut self, revision: i64) -> Result<()> {
         let (id, name, number, bytes) = match self.is_postgres {
             true => ("BIGSERIAL", r#"text COLLATE "C""#, "BIGINT", "bytea"),
@@ -164,9 +172,8 @@ impl Store for Kine {
         let after = <[u8; 8]>::try_from(&cursor[..]).map_or(0, i64::from_be_bytes);
         let value = if self.is_postgres { "encode(value, 'hex')" } else { "hex(value)" };
         let query = format!(
-            "SELECT id, name, lease, {value} FROM kine AS own WHERE id > {after} AND deleted = 0 \
-             AND name LIKE '{PREFIX}/%' AND name <> '{PREFIX}/health' \
-             AND NOT EXISTS (SELECT 1 FROM kine WHERE name = own.name AND id > own.id) ORDER BY id LIMIT {PAGE}"
+            "SELECT id, name, lease, {value} FROM kine AS own WHERE id > {after} AND {IS_LIVE} \
+             AND name LIKE '{PREFIX}/%' AND name <> '{PREFIX}/health' ORDER BY id LIMIT {PAGE}"
         );
         let Some(table) = self.table().await? else { return Ok(None) };
         let mut entries = Vec::new();

@@ -11,13 +11,15 @@ use super::exposure::AGENT_PORT;
 use crate::addons::konnectivity;
 use crate::description::{Component, Description, Flags, arguments, commas, flags, kubeconfig_of};
 use crate::pki::KONNECTIVITY_SERVER;
+use crate::quota;
 use crate::secrets::Secrets;
 use crate::secrets::layout::{self, DATASTORE_CONFIG};
 
 const FILES: &str = "/etc/kubernetes/pki";
 /// Shared by the containers that listen on a socket, and the API server.
 const SOCKETS: &str = "/run/sockets";
-const EGRESS: &str = "slipway.dev/egress-selector";
+/// Where the API server has the files that are annotations of its pod.
+const SETTINGS: &str = "/etc/slipway";
 const EGRESS_FILE: &str = "egress-selector.json";
 const OF_API_SERVER: &str = "ca.crt ca-bundle.crt front-proxy-ca.crt front-proxy-ca-bundle.crt apiserver.crt apiserver.key \
     apiserver-kubelet-client.crt apiserver-kubelet-client.key front-proxy-client.crt front-proxy-client.key sa.pub sa.key";
@@ -145,18 +147,30 @@ impl Pod<'_> {
             // It goes on serving until the Service has stopped sending it connections.
             ("shutdown-delay-duration", "3s"),
         ]);
+        let mut files = Vec::new();
+        if self.description.is_locked() {
+            files.extend(quota::lock_files(SETTINGS));
+            all.push(("authorization-config", format!("{SETTINGS}/{}", quota::LOCK_FILE)));
+        }
         if self.description.spec.addons.konnectivity.is_some() {
             let transport = json!({"uds": {"udsName": format!("{SOCKETS}/konnectivity")}});
             let selection = json!({"name": "cluster", "connection": {"proxyProtocol": "GRPC", "transport": transport}});
             let config = json!({"apiVersion": "apiserver.k8s.io/v1beta1", "kind": "EgressSelectorConfiguration", "egressSelections": [selection]});
-            self.annotations.insert(EGRESS.to_owned(), config.to_string());
-            let file =
-                json!({"path": EGRESS_FILE, "fieldRef": {"fieldPath": format!("metadata.annotations['{EGRESS}']")}});
-            self.volumes.push(json!({"name": "egress-selector", "downwardAPI": {"items": [file]}}));
-            mounts.push(json!({"name": "egress-selector", "mountPath": "/etc/egress-selector", "readOnly": true}));
-            all.push(("egress-selector-config-file", format!("/etc/egress-selector/{EGRESS_FILE}")));
+            files.push((EGRESS_FILE, config.to_string()));
+            all.push(("egress-selector-config-file", format!("{SETTINGS}/{EGRESS_FILE}")));
         }
+        mounts.extend((!files.is_empty()).then(|| self.settings(files)));
         all
+    }
+
+    /// Adds a volume with files that are no secret, and returns its mount. A change to one replaces the pods.
+    fn settings(&mut self, files: Vec<(&str, String)>) -> Value {
+        let items = Vec::from_iter(files.into_iter().map(|(name, text)| {
+            self.annotations.insert(format!("slipway.dev/{name}"), text);
+            json!({"path": name, "fieldRef": {"fieldPath": format!("metadata.annotations['slipway.dev/{name}']")}})
+        }));
+        self.volumes.push(json!({"name": "slipway-settings", "downwardAPI": {"items": items}}));
+        json!({"name": "slipway-settings", "mountPath": SETTINGS, "readOnly": true})
     }
 
     /// A sidecar, so that it starts before the API server and stops after it.

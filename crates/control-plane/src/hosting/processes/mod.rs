@@ -32,6 +32,7 @@ use super::{Disturbed, Hosting, Place, Progress, obstacle};
 use crate::datastore::EmbeddedEtcd;
 use crate::description::{Component, Description, Flags, Role, flags};
 use crate::management::MANAGEMENT_ID;
+use crate::quota;
 use crate::site::egress;
 
 /// For each of a tenant's programs, so that one that is made to grow dies before the host does.
@@ -150,7 +151,11 @@ impl Processes {
             symlink(target, &link)?;
         }
         let keys = description.pki.0.iter().map(|(name, text)| (name.as_str(), text.as_str()));
-        for (name, text) in keys.chain(has_egress(description).then_some((egress::FILE, egress::CONFIGURATION))) {
+        // The path must be absolute, and differs within a jail.
+        let lock = description.is_locked().then(|| quota::lock_files("/proc/self/cwd"));
+        let lock = lock.iter().flatten().map(|(name, text)| (*name, text.as_str()));
+        let egress = has_egress(description).then_some((egress::FILE, egress::CONFIGURATION));
+        for (name, text) in keys.chain(lock).chain(egress) {
             let path = dir.join(name);
             let readable = path.metadata().is_ok_and(|meta| user.is_none_or(|user| meta.gid() == user));
             if !readable || std::fs::read(&path)? != text.as_bytes() {
@@ -181,6 +186,7 @@ fn own_flags(plane: &Description, component: Component) -> Flags {
             let estimates = !plane.version.starts_with("v1.33.");
             all.extend(estimates.then(|| ("feature-gates", "SizeBasedListCostEstimate=false".to_owned())));
             all.extend(has_egress(plane).then(|| ("egress-selector-config-file", egress::FILE.to_owned())));
+            all.extend(plane.is_locked().then(|| ("authorization-config", quota::LOCK_FILE.to_owned())));
             all
         }
         Component::ControllerManager => {

@@ -68,7 +68,12 @@ impl Leader {
         let setup = Setup { hosting, embedded: None, default_data_store: options.data_store };
         let fleet =
             Fleet::new(management, setup, SpareSettings { count: options.spares.into(), network: network.subscribe() });
-        let etcd = options.etcd.map(|name| OwnEtcd { client: client.clone(), name, members: options.etcd_members });
+        let etcd = options.etcd.map(|name| OwnEtcd {
+            client: client.clone(),
+            name,
+            members: options.etcd_members,
+            capacity: options.etcd_capacity,
+        });
         let chores = async {
             let own_etcd = futures::future::OptionFuture::from(etcd.map(OwnEtcd::run));
             tokio::join!(

@@ -38,6 +38,9 @@ pub struct Options {
     /// How many members that etcd has
     #[arg(long, value_name = "COUNT", default_value_t = 3, requires = "etcd", value_parser = clap::value_parser!(u8).range(1..=9))]
     etcd_members: u8,
+    /// That etcd's --quota-backend-bytes
+    #[arg(long, value_name = "BYTES", default_value_t = 2 << 30, requires = "etcd")]
+    etcd_capacity: u64,
     /// The image that stands between an API server and an SQL database
     #[arg(long, value_name = "IMAGE", default_value = "rancher/kine:v0.17.6")]
     kine_image: String,
