@@ -40,7 +40,7 @@ pub fn outgrow_the_quota(tenant: &Kubectl) {
     // Its administrator gets round the policy, and then no further.
     store(tenant, "kube-system", 2);
     until_refused(tenant, "create configmap late -n kube-system", "the cluster is locked");
-    until_refused(tenant, "create configmap late --as=root --as-group=system:masters", "the cluster is locked");
+    until_refused(tenant, "create configmap late --as=root --as-group=system:masters", "cannot impersonate");
     eventually("it can still read and delete", || tenant.try_run("delete configmap b1 --ignore-not-found"));
 }
 

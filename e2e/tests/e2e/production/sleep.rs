@@ -1,4 +1,4 @@
-//! Sleep, backups and clones of a Cluster whose control plane is pods.
+//! Sleep, backups and spares, with control planes as pods.
 
 use serde_json::json;
 use slipway_e2e::production::Production;
@@ -49,4 +49,17 @@ fn a_cluster_in_sql_sleeps_by_itself_wakes_on_request_and_is_restored_into_anoth
     slipway("wake team");
     assert_eq!(eventually("it answers at its address", || team.try_run("get configmaps -o name")).lines().count(), 2);
     assert!(slipway("backup team --to again.backup").contains("objects of cluster team"));
+}
+
+#[test]
+#[ignore = "slow: run by `cargo xtask test --full`"]
+fn a_new_cluster_takes_a_spare_and_another_is_started() {
+    let production = Production::for_clusters(host_or_skip!(), 1, "c4-m16");
+    production.install("replicas=1,etcd.members=1,spares=1");
+    let planes = || production.hub.get("tcp -A")["items"].take();
+    let spare =
+        until("a spare is ready", planes, |all| all[0]["metadata"]["annotations"]["slipway.dev/stocked"] == "true");
+    assert!(production.slipway("create team -o json").contains(&format!(r#""id": {}"#, spare[0]["metadata"]["name"])));
+    production.cluster("team").run("create configmap first");
+    until("there is another", planes, |all| all[1].is_object());
 }
