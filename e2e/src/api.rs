@@ -41,10 +41,26 @@ impl Api {
         request.body(steps.to_string()).send().and_then(|reply| reply.error_for_status()?.bytes()).is_ok()
     }
 
-    pub fn post(&self, path: &str, object: &Value) {
-        let request = self.client.post(format!("{}{path}", self.server)).header("content-type", "application/json");
-        let reply = request.body(object.to_string()).send().unwrap();
+    /// Of a request with no body.
+    pub fn status(&self, method: &str, path: &str) -> u16 {
+        let reply = self.client.request(method.parse().unwrap(), format!("{}{path}", self.server)).send().unwrap();
+        let code = reply.status().as_u16();
+        // So that the connection is used again. A watch that is allowed would never end.
+        (code == 403).then(|| reply.bytes());
+        code
+    }
+
+    /// Returns what is stored. A patch is a merge patch.
+    pub fn write(&self, method: &str, path: &str, object: &Value) -> Value {
+        let kind = if method == "PATCH" { "application/merge-patch+json" } else { "application/json" };
+        let request = self.client.request(method.parse().unwrap(), format!("{}{path}", self.server));
+        let reply = request.header("content-type", kind).body(object.to_string()).send().unwrap();
         assert!(reply.status().is_success(), "{path}: {}", reply.text().unwrap());
+        serde_json::from_slice(&reply.bytes().unwrap()).unwrap()
+    }
+
+    pub fn post(&self, path: &str, object: &Value) {
+        self.write("POST", path, object);
     }
 }
 

@@ -40,16 +40,14 @@ impl Slipway {
             return None;
         }
         system("ip link set lo up");
+        Some(Self::on_this_host())
+    }
+
+    /// A further installation, for a thread that has been moved.
+    pub fn on_this_host() -> Self {
         // Not /tmp, which may be memory.
         let scratch = tempfile::Builder::new().prefix("slipway test ").tempdir_in("/var/tmp").unwrap();
-        Some(Self {
-            scratch,
-            binary: built("slipway"),
-            own_programs: None,
-            hides_path: false,
-            site_address: None,
-            up: None,
-        })
+        Self { scratch, binary: built("slipway"), own_programs: None, hides_path: false, site_address: None, up: None }
     }
 
     /// From now on, runs as an ordinary user who has been handed the programs and has no cache.
@@ -136,6 +134,16 @@ impl Slipway {
         self.attempt(line).unwrap()
     }
 
+    /// With the files of [`Self::path`] in its working directory.
+    pub fn attempt_here(&self, line: &str) -> Result<String, (i32, String)> {
+        outcome(self.command(line).current_dir(self.scratch.path()).output().unwrap())
+    }
+
+    #[track_caller]
+    pub fn run_here(&self, line: &str) -> String {
+        self.attempt_here(line).unwrap()
+    }
+
     #[track_caller]
     pub fn json(&self, line: &str) -> Value {
         serde_json::from_str(&self.run(&format!("{line} -o json"))).unwrap()
@@ -178,6 +186,24 @@ impl Slipway {
         up.wait().unwrap().code()
     }
 
+    /// For a signal that does not end `up`.
+    pub fn send(&self, signal: Signal) {
+        kill_process(Pid::from_child(self.up.as_ref().unwrap()), signal).unwrap();
+    }
+
+    /// `up` sees all that `work` does at one moment.
+    pub fn pause<T>(&self, work: impl FnOnce() -> T) -> T {
+        struct Paused<'a>(&'a Slipway);
+        impl Drop for Paused<'_> {
+            fn drop(&mut self) {
+                self.0.send(Signal::CONT);
+            }
+        }
+        self.send(Signal::STOP);
+        let _paused = Paused(self);
+        work()
+    }
+
     /// Waits for an `up` that `down` has stopped.
     pub fn reap(&mut self) {
         self.up.take().unwrap().wait().unwrap();
@@ -185,8 +211,9 @@ impl Slipway {
 
     #[track_caller]
     pub fn create(&self, arguments: &str) -> Kubectl {
-        let cluster = self.json(&format!("create {arguments}"));
-        self.cluster(cluster["metadata"]["name"].as_str().unwrap())
+        let metadata = self.json(&format!("create {arguments}"))["metadata"].take();
+        let [name, namespace] = ["name", "namespace"].map(|field| metadata[field].as_str().unwrap());
+        if namespace == "default" { self.cluster(name) } else { self.cluster(&format!("{name} -n {namespace}")) }
     }
 
     #[track_caller]

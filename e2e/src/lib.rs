@@ -14,6 +14,7 @@ pub mod lan;
 pub mod metal;
 pub mod prism;
 pub mod production;
+pub mod site;
 pub mod stand_in;
 pub mod tools;
 

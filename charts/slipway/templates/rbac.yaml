@@ -9,7 +9,7 @@ kind: ClusterRole
 metadata:
   name: slipway
 rules:
-  # It installs its own kinds, and the policy behind deletionPolicy Refuse.
+  # It installs its own kinds, and the policies that guard them.
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
     resourceNames:
@@ -18,6 +18,10 @@ rules:
       - clusters.slipway.dev
       - machines.slipway.dev
       - providers.slipway.dev
+      - sites.slipway.dev
+      - workspaces.slipway.dev
+      - locations.scheduling.kcp.io
+      - placements.scheduling.kcp.io
       - baremetaldiscoveries.baremetal.com.rmb938
       - baremetalendpoints.baremetal.com.rmb938
       - baremetalhardwares.baremetal.com.rmb938
@@ -28,20 +32,40 @@ rules:
     verbs: [get, list, watch, create, patch]
   - apiGroups: [admissionregistration.k8s.io]
     resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
-    resourceNames: [deletion-policy.slipway.dev]
+    resourceNames: [deletion-policy.slipway.dev, members.slipway.dev]
     verbs: [get, create, patch]
 
   - apiGroups: [slipway.dev]
-    resources: [clusters]
+    resources: [workspaces]
     verbs: [get, list, watch, patch, delete]
+  # It can give a workspace's members only rights that it has.
+  - apiGroups: [slipway.dev, scheduling.kcp.io]
+    resources: [clusters, placements]
+    verbs: [get, list, watch, create, update, patch, delete]
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [roles, rolebindings]
+    verbs: [list, watch]
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [roles, rolebindings]
+    resourceNames: [slipway-members]
+    verbs: [create, patch, delete]
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [get, list, watch, create, delete]
+  - apiGroups: [scheduling.kcp.io]
+    resources: [locations]
+    verbs: [get, list, watch, create, patch]
+  - apiGroups: [scheduling.kcp.io]
+    resources: [locations/status, placements/status]
+    verbs: [update]
   - apiGroups: [slipway.dev]
     resources: [backupstores]
     verbs: [get]
   - apiGroups: [slipway.dev]
-    resources: [addresspools, providers]
+    resources: [addresspools, providers, sites]
     verbs: [get, list, watch, create, patch]
   - apiGroups: [slipway.dev]
-    resources: [addresspools/status, clusters/status, clusters/finalizers, providers/status]
+    resources: [addresspools/status, clusters/status, clusters/finalizers, providers/status, sites/status, workspaces/status]
     verbs: [update, patch]
   - apiGroups: [kamaji.clastix.io]
     resources: [datastores]
@@ -87,11 +111,6 @@ rules:
     resources: [events]
     verbs: [create, patch]
 
-  # Its UID tells this installation's machines from another's.
-  - apiGroups: [""]
-    resources: [namespaces]
-    resourceNames: [slipway-system]
-    verbs: [get]
   # It stands back while Kamaji runs.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]

@@ -9,14 +9,18 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::backup::{Backups, LastBackup};
+use crate::backup::{BACKED_UP, Backups, LastBackup};
 use crate::condition::{self, Condition, READY};
 use crate::duration::Span;
 use crate::machine::Joined;
-use crate::names;
+use crate::names::{self, annotation};
+use crate::oidc::Oidc;
+use crate::placing::{ADMITTED, Decision, Grant, MOVED, Move, PLACED};
 use crate::quantity::Resources;
 use crate::schema::rule;
+use crate::site;
 use crate::sleep::{Sleep, SleepState};
+use crate::workspace::Path;
 
 pub const CONTROL_PLANE_READY: &str = "ControlPlaneReady";
 pub const AUTOSCALER_READY: &str = "AutoscalerReady";
@@ -51,6 +55,7 @@ pub const UNKNOWN_VERSION: &str = "UnknownVersion";
 #[kube(category = "slipway", doc = "A Kubernetes cluster whose nodes come and go with its pods.")]
 #[kube(printcolumn = r#"{"name": "Phase", "type": "string", "jsonPath": ".status.phase"}"#)]
 #[kube(printcolumn = r#"{"name": "Version", "type": "string", "jsonPath": ".status.version"}"#)]
+#[kube(printcolumn = r#"{"name": "Site", "type": "string", "jsonPath": ".status.site"}"#)]
 #[kube(printcolumn = r#"{"name": "Endpoint", "type": "string", "jsonPath": ".status.endpoint"}"#)]
 #[kube(printcolumn = r#"{"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"}"#)]
 #[schemars(extend("x-kubernetes-validations" = ClusterSpec::rules()))]
@@ -59,7 +64,7 @@ pub struct ClusterSpec {
     /// The Kubernetes version, such as v1.34.3, or v1.33 for the pinned patch of that minor. Raising it upgrades
     /// the control plane, then the add-ons, and then the nodes.
     pub version: String,
-    /// The Providers that it may take machines from. Absent: all of them.
+    /// The Providers that it may take machines from. Absent: all that its workspace may use.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub providers: Option<Vec<String>>,
     /// The most that all its machines may have together: cpu, memory, nodes. The tenant cannot raise it.
@@ -70,6 +75,8 @@ pub struct ClusterSpec {
     /// The DataStore that holds its objects. Changing it moves them. Absent: the default one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub data_store: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub oidc: Option<Box<Oidc>>,
     #[serde(skip_serializing_if = "Sleep::is_usual")]
     pub sleep: Sleep,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -161,6 +168,7 @@ impl Default for ClusterSpec {
             network: Network::default(),
             addons: Addons::default(),
             data_store: None,
+            oidc: None,
             sleep: Sleep::default(),
             backups: None,
             ttl: None,
@@ -195,6 +203,7 @@ impl ClusterSpec {
                 "an attached cluster cannot sleep",
             ),
             rule("!has(self.kubeconfigSecretRef) || !has(self.backups)", "an attached cluster cannot be backed up"),
+            rule("!has(self.kubeconfigSecretRef) || !has(self.oidc)", "an attached cluster cannot be given an issuer"),
         ]
         .concat()
     }
@@ -215,10 +224,6 @@ impl ClusterSpec {
     pub fn cloud_mode(&self) -> Mode {
         let usual = if self.is_attached() { Mode::Off } else { Mode::Active };
         self.controllers.and_then(|controllers| controllers.cloud).unwrap_or(usual)
-    }
-
-    pub fn may_use(&self, provider: &str) -> bool {
-        self.providers.as_ref().is_none_or(|allowed| allowed.iter().any(|name| name == provider))
     }
 }
 
@@ -283,6 +288,18 @@ pub struct ClusterStatus {
     pub id: Option<String>,
     #[serde(default)]
     pub phase: Phase,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>")]
+    pub workspace: Option<Path>,
+    /// The Site that hosts it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub site: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub grant: Option<Grant>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub decision: Option<Decision>,
+    #[serde(rename = "move", skip_serializing_if = "Option::is_none")]
+    pub moving: Option<Move>,
     /// The version that is running.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub version: Option<String>,
@@ -323,6 +340,17 @@ pub struct ClusterStatus {
     pub conditions: Vec<Condition>,
 }
 
+impl ClusterStatus {
+    /// The conditions that do not come from where it is hosted.
+    pub const OWN_CONDITIONS: [&str; 4] = [ADMITTED, PLACED, MOVED, BACKED_UP];
+
+    /// `hosted`, with the fields of this one that do not come from where it is hosted, and with its conditions.
+    pub fn around(self, hosted: Self) -> Self {
+        let Self { workspace, site, grant, decision, moving, expires_at, last_backup, conditions, .. } = self;
+        Self { workspace, site, grant, decision, moving, expires_at, last_backup, conditions, ..hosted }
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum Phase {
     #[default]
@@ -340,7 +368,57 @@ impl Cluster {
     }
 
     pub fn expires_at(&self) -> Option<Timestamp> {
-        self.metadata.creation_timestamp.as_ref()?.0.checked_add(self.spec.ttl.as_ref()?.length()?).ok()
+        let lives = [self.spec.ttl.as_ref().and_then(Span::length), self.grant().and_then(Grant::longest_life)];
+        self.metadata.creation_timestamp.as_ref()?.0.checked_add(lives.into_iter().flatten().min()?).ok()
+    }
+
+    pub fn grant(&self) -> Option<&Grant> {
+        self.status.as_ref()?.grant.as_ref()
+    }
+
+    /// Those of its spec, as far as they have been granted.
+    pub fn limits(&self) -> Resources {
+        self.grant().into_iter().fold(self.spec.limits.clone(), |asked, grant| asked.within(&grant.limits))
+    }
+
+    pub fn may_use(&self, provider: &str) -> bool {
+        self.refusal_of(provider).is_none()
+    }
+
+    /// Why it may not use a Provider.
+    pub fn refusal_of(&self, provider: &str) -> Option<String> {
+        let omits = |list: &Option<Vec<String>>| list.as_ref().is_some_and(|all| all.iter().all(|one| one != provider));
+        if omits(&self.spec.providers) {
+            return Some(format!("Provider {provider} is not in the Cluster's spec.providers"));
+        }
+        self.grant().filter(|grant| omits(&grant.providers))?;
+        Some(format!("Provider {provider} has not been granted to its workspace"))
+    }
+
+    pub fn site(&self) -> Option<&str> {
+        self.status.as_ref()?.site.as_deref()
+    }
+
+    /// Its Site, if that is another Slipway.
+    pub fn remote_site(&self) -> Option<&str> {
+        self.site().filter(|site| *site != site::LOCAL)
+    }
+
+    pub fn moving(&self) -> Option<&Move> {
+        self.status.as_ref()?.moving.as_ref()
+    }
+
+    pub fn annotation(&self, key: &str) -> Option<&str> {
+        self.metadata.annotations.as_ref()?.get(key).map(String::as_str)
+    }
+
+    /// It is kept asleep for a move, whatever its spec says.
+    pub fn is_held(&self) -> bool {
+        self.moving().is_some() || self.annotation(annotation::HELD).is_some()
+    }
+
+    pub fn is_to_sleep(&self) -> bool {
+        self.spec.is_asleep() || self.is_held()
     }
 
     /// The running one, or else the one that it will have.
@@ -366,8 +444,7 @@ impl Cluster {
 
     /// What a gateway last vouched for, unless that is further ahead than any would.
     pub fn in_use_until(&self) -> Option<Timestamp> {
-        let until: Timestamp =
-            self.metadata.annotations.as_ref()?.get(names::annotation::IN_USE_UNTIL)?.parse().ok()?;
+        let until: Timestamp = self.annotation(annotation::IN_USE_UNTIL)?.parse().ok()?;
         (until < Timestamp::now().checked_add(self.spec.sleep.period()? * 2).ok()?).then_some(until)
     }
 

@@ -15,12 +15,17 @@ pub mod machine;
 pub mod metal;
 pub mod names;
 pub mod nutanix;
+pub mod oidc;
+pub mod placing;
 pub mod provider;
 pub mod quantity;
 pub mod schedule;
+pub mod scheduling;
 mod schema;
 pub mod simulated;
+pub mod site;
 pub mod sleep;
+pub mod workspace;
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::CustomResourceExt;
@@ -32,12 +37,14 @@ pub use kamaji::{DataStore, TenantControlPlane};
 pub use karpenter::{NodeClaim, NodePool, Provisioner};
 pub use machine::Machine;
 pub use provider::{LocalNodeClass, Provider};
+pub use scheduling::{Location, Placement};
+pub use site::Site;
+pub use workspace::Workspace;
 
 /// The kinds that live in the management API. A Cluster that names no ranges gets those of `network`, if it has any.
 pub fn management_crds(network: &cluster::Network, hosted: kamaji::Hosted) -> Vec<CustomResourceDefinition> {
     let mut cluster = Cluster::crd();
-    let advice = "metadata.name must have up to 63 lower-case letters, digits and inner dashes";
-    schema::restrict_names(&mut cluster, "a-z0-9", advice);
+    schema::restrict_names(&mut cluster, "a-z0-9", schema::LABEL_ADVICE);
     kamaji::refuse_downgrades(&mut cluster, ".spec.version", "status.version");
     schema::default_spec(&mut cluster);
     schema::set_default(&mut cluster, &["spec", "network"], json!(network));
@@ -53,8 +60,10 @@ pub fn management_crds(network: &cluster::Network, hosted: kamaji::Hosted) -> Ve
         Machine::crd(),
         Provider::crd(),
         kamaji::control_plane_crd(hosted),
+        site::crd(),
+        workspace::crd(),
     ];
-    [own, metal::crds()].concat()
+    [own, metal::crds(), scheduling::crds()].concat()
 }
 
 /// The kinds that live in every cluster, beside the node classes of its providers.

@@ -13,6 +13,8 @@ pub const SERVICE_RANGE: &str = "10.96.0.0/16";
 pub const CLUSTER_DOMAIN: &str = "cluster.local";
 /// The region and the zone of the nodes that share a host and a network with their control plane.
 pub const HOST_ZONE: &str = "local";
+/// The Provider whose nodes are on Slipway's own machine, where a privileged pod is root.
+pub const HOST_PROVIDER: &str = "local";
 /// The newest pinned Kubernetes version.
 pub const DEFAULT_VERSION: &str = "v1.34.3";
 
@@ -80,6 +82,27 @@ pub mod annotation {
     pub const FORCE_SLEEP: &str = "slipway.dev/force-sleep";
     /// On a Cluster that sleeps by itself: the time until which a gateway vouches that it is in use.
     pub const IN_USE_UNTIL: &str = "slipway.dev/in-use-until";
+    /// On a Cluster: it is restored elsewhere, or deleted, without waiting for the Site of this name.
+    pub const ABANDON_SITE: &str = "slipway.dev/abandon-site";
+    /// On a Cluster that a hub has placed here: the id of that hub.
+    pub const HUB: &str = "slipway.dev/hub";
+    /// On such a copy: `namespace/name` and the UID of the hub's Cluster.
+    pub const HUB_CLUSTER: &str = "slipway.dev/hub-cluster";
+    pub const HUB_CLUSTER_UID: &str = "slipway.dev/hub-cluster-uid";
+    /// On such a copy: the Providers that the hub has granted it, with commas between them.
+    pub const HUB_PROVIDERS: &str = "slipway.dev/hub-providers";
+    /// On such a copy: the last of the hub's restores that it was given.
+    pub const HUB_RESTORE: &str = "slipway.dev/hub-restore";
+    /// On such a copy: nothing wakes it, because of the move that began at this time.
+    pub const HELD: &str = "slipway.dev/held";
+    /// On a hub's Cluster: whether it was to sleep when its copy last agreed, which tells whose wish is the newer.
+    pub const AGREED_SLEEP: &str = "slipway.dev/agreed-sleep";
+    /// On what has been made for a Workspace: its `namespace/name`.
+    pub const WORKSPACE: &str = "slipway.dev/workspace";
+    /// On a Workspace's home: its UID.
+    pub const WORKSPACE_UID: &str = "slipway.dev/workspace-uid";
+    /// On a Workspace, as `true`: deleting it deletes its Clusters, and those of the workspaces below it.
+    pub const DELETE_CLUSTERS: &str = "slipway.dev/delete-clusters";
     /// On a simulated Machine: its Node has been made, and is not made again.
     pub const REGISTERED: &str = "slipway.dev/registered";
     /// On a simulated Node: while it is `true`, the node behaves as if its kubelet had died.
@@ -127,6 +150,9 @@ pub const KUBECONFIG_KEY: &str = "value";
 pub fn context(namespace: &str, cluster: &str) -> String {
     if namespace == "default" { format!("slipway-{cluster}") } else { format!("slipway-{cluster}.{namespace}") }
 }
+
+/// Stands for the management API of `slipway up` wherever a cluster's id does.
+pub const MANAGEMENT_ID: &str = "management";
 
 /// The name in a cluster's serving certificate that stays the same wherever the cluster runs.
 pub fn server_name(cluster_id: &str) -> String {

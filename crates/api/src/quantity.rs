@@ -11,6 +11,8 @@ pub const CPU: &str = "cpu";
 pub const MEMORY: &str = "memory";
 pub const PODS: &str = "pods";
 pub const EPHEMERAL_STORAGE: &str = "ephemeral-storage";
+/// In quotas and capacities.
+pub const CLUSTERS: &str = "clusters";
 /// In limits, the number of machines.
 pub const NODES: &str = "nodes";
 
@@ -125,6 +127,20 @@ impl Resources {
         for (resource, amount) in capacity.0.iter().map(|(name, amount)| (name.as_str(), *amount)).chain([(NODES, 1)]) {
             self.0.insert(resource.to_owned(), self.get(resource).saturating_add(amount));
         }
+    }
+
+    pub fn add(&mut self, more: &Resources) {
+        for (resource, amount) in &more.0 {
+            self.0.insert(resource.clone(), self.get(resource).saturating_add(*amount));
+        }
+    }
+
+    /// Read as limits: those that keep to both.
+    pub fn within(mut self, others: &Resources) -> Resources {
+        for (resource, limit) in &others.0 {
+            self.0.entry(resource.clone()).and_modify(|own| *own = (*own).min(*limit)).or_insert(*limit);
+        }
+        self
     }
 
     /// Read as limits: what is left of them after `used`.

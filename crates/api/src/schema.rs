@@ -8,6 +8,7 @@ use serde_json::Value;
 
 /// In a path, the step from a list to its items.
 pub(crate) const ITEMS: &str = "[]";
+pub(crate) const LABEL_ADVICE: &str = "metadata.name must have up to 63 lower-case letters, digits and inner dashes";
 
 /// A CEL rule that the API server enforces.
 pub(crate) fn rule(expression: &str, message: &str) -> Vec<ValidationRule> {
@@ -22,6 +23,12 @@ pub(crate) fn fixed() -> Vec<ValidationRule> {
 pub(crate) fn restrict_names(crd: &mut CustomResourceDefinition, first: &str, message: &str) {
     let expression = format!("self.metadata.name.matches('^[{first}]([-a-z0-9]{{0,61}}[a-z0-9])?$')");
     roots(crd).for_each(|root| root.x_kubernetes_validations = Some(rule(&expression, message)));
+}
+
+/// Holds a map of amounts to what a Cluster counts for.
+pub(crate) fn restrict_to_load(crd: &mut CustomResourceDefinition, path: &[&str]) {
+    edit(crd, path, |amounts| amounts.max_properties = Some(3));
+    add_rule(crd, path, "self.all(name, name in ['clusters', 'cpu', 'memory'])", "may have clusters, cpu and memory");
 }
 
 /// Lets an object omit `spec`, and has the API server write in the defaults below it.

@@ -85,7 +85,7 @@ impl Installer {
         management.provider_objects.fresh().await?;
         let recorded = cluster.status.iter().flat_map(|status| &status.seeded_providers);
         let done: Vec<String> = recorded.chain(&*self.scope.seeded.lock()).cloned().collect();
-        for provider in management.providers.iter().filter(|provider| cluster.spec.may_use(provider.name())) {
+        for provider in management.providers.iter().filter(|provider| cluster.may_use(provider.name())) {
             let name = provider.name().to_owned();
             let Some(object) = management.provider_objects.get(&Key::global(&name)).filter(|_| !done.contains(&name))
             else {

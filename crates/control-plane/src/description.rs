@@ -122,7 +122,7 @@ impl Description {
     /// `of_hosting` says where the component listens, and how the API server reaches its DataStore.
     pub fn arguments(&self, component: Component, of_hosting: Flags) -> Vec<String> {
         let own = match component {
-            Component::ApiServer => [self.api_server(), self.storage_flags()].concat(),
+            Component::ApiServer => [self.api_server(), self.issuer_flags(), self.storage_flags()].concat(),
             Component::ControllerManager => [client_flags(component), self.controller_manager()].concat(),
             Component::Scheduler => client_flags(component),
         };
@@ -139,6 +139,26 @@ impl Description {
         let mut theirs =
             Component::ApiServer.share(&self.spec.control_plane.deployment.extra_args).into_iter().flatten();
         self.standing == Standing::Locked && !theirs.any(|argument| argument.starts_with("--authorization-"))
+    }
+
+    /// The name and the content of a file, which the hosting gives to the API server as `--oidc-ca-file`.
+    pub fn issuer_authority(&self) -> Option<(&'static str, &str)> {
+        Some(("oidc-ca.crt", self.spec.kubernetes.oidc.as_ref()?.certificate_authority.as_ref()?))
+    }
+
+    fn issuer_flags(&self) -> Flags {
+        let Some(oidc) = &self.spec.kubernetes.oidc else { return Vec::new() };
+        let mut all = flags(&[
+            ("oidc-issuer-url", &oidc.issuer_url),
+            ("oidc-client-id", &oidc.client_id),
+            ("oidc-username-claim", oidc.username_claim.as_deref().unwrap_or("sub")),
+            ("oidc-username-prefix", &oidc.prefix),
+            ("oidc-groups-prefix", &oidc.prefix),
+            ("oidc-signing-algs", "RS256,RS384,RS512,ES256,ES384,ES512,PS256,PS384,PS512"),
+        ]);
+        all.extend(oidc.groups_claim.clone().map(|claim| ("oidc-groups-claim", claim)));
+        all.extend(oidc.required_claims.iter().map(|(name, value)| ("oidc-required-claim", format!("{name}={value}"))));
+        all
     }
 
     fn api_server(&self) -> Flags {
@@ -209,14 +229,16 @@ impl Description {
             ("use-service-account-credentials", "true"),
             ("service-account-private-key-file", "sa.key"),
             ("root-ca-file", "ca-bundle.crt"),
+            ("cluster-signing-cert-file", "ca.crt"),
+            ("cluster-signing-key-file", "ca.key"),
         ]);
         let by_role = match self.role {
-            Role::Management => flags(&[("controllers", "namespace,garbagecollector,clusterrole-aggregation")]),
+            Role::Management => {
+                flags(&[("controllers", "namespace,garbagecollector,clusterrole-aggregation,csrsigning,csrcleaner")])
+            }
             Role::OfCluster | Role::Direct => flags(&[
                 ("controllers", "*,bootstrapsigner,tokencleaner"),
                 ("cluster-name", &self.place.cluster_name),
-                ("cluster-signing-cert-file", "ca.crt"),
-                ("cluster-signing-key-file", "ca.key"),
                 ("allocate-node-cidrs", "true"),
                 ("cluster-cidr", &commas(network.pod_ranges())),
                 ("service-cluster-ip-range", &commas(network.service_ranges())),

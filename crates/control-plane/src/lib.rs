@@ -22,6 +22,7 @@ mod tokens;
 pub use controller::{ControlPlanes, RETAINED, Setup};
 pub use datastore::{DirectAccess, EmbeddedEtcd, Entry, OwnEtcd, RootKeys, Store, check_root_keys};
 pub use hosting::{GatewayPods, Hosting, Pods, Processes, tend_gates};
+pub use kubeconfig::Kubeconfig;
 pub use management::{ManagementPlane, management_keys, set_management_keys, start_management_plane};
 pub use requests::Requests;
 pub use session::Session;

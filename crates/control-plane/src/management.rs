@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail};
 use kube::Client;
 use slipway_api::kamaji::TenantControlPlaneSpec;
-use slipway_api::names;
+use slipway_api::names::{self, MANAGEMENT_ID};
 use slipway_host::{Endpoint, PLANES, files};
 use slipway_programs::Release;
 use time::OffsetDateTime;
@@ -21,7 +21,6 @@ use crate::pki::{Pki, Wanted};
 use crate::secrets::layout::ROOTS;
 use crate::{EmbeddedEtcd, Processes, session};
 
-pub(crate) const MANAGEMENT_ID: &str = "management";
 const START_LIMIT: Duration = Duration::from_secs(180);
 
 pub struct ManagementPlane {

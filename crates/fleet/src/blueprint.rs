@@ -47,6 +47,7 @@ impl Blueprint<'_> {
             wanted.addons.pod_network && remote::needs_overlay(self.management, id, addons.flannel.is_some());
         addons.flannel = needs_overlay.then_some(Empty {});
         spec.kubernetes.version = self.planes.resolve(&wanted.version).unwrap_or(spec.kubernetes.version);
+        spec.kubernetes.oidc.clone_from(&wanted.oidc);
         spec.data_store = wanted.data_store.clone().or(spec.data_store);
         spec
     }

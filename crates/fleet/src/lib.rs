@@ -3,11 +3,13 @@
 mod attached;
 mod backups;
 mod blueprint;
+mod chores;
 mod clusters;
 mod ledger;
 mod machines;
 mod providers;
 mod remote;
+mod sites;
 mod sleep;
 mod spares;
 mod status;
@@ -18,10 +20,11 @@ use std::time::Duration;
 use anyhow::Result;
 use futures::future::join_all;
 use kube::ResourceExt;
-use slipway_api::TenantControlPlane;
 use slipway_api::names::{SYSTEM_NAMESPACE, annotation};
+use slipway_api::{Site, TenantControlPlane};
 use slipway_control_plane::{ControlPlanes, Setup};
-use slipway_operator::{Key, Queue, awake};
+use slipway_operator::{Cache, Key, Queue, awake};
+use slipway_placement::{Directory, Placer};
 use slipway_provider::Management;
 
 pub use crate::attached::Access;
@@ -29,6 +32,8 @@ use crate::backups::staging::Sweeper;
 pub use crate::backups::transfer;
 use crate::clusters::Clusters;
 use crate::machines::Machines;
+use crate::sites::Sites;
+pub use crate::sites::serve_hubs;
 pub use crate::spares::SpareSettings;
 use crate::spares::Spares;
 
@@ -37,12 +42,13 @@ pub struct Fleet {
     management: Arc<Management>,
     planes: Arc<ControlPlanes>,
     spares: Arc<Spares>,
+    placer: Arc<Placer>,
     cluster_queue: Queue,
     machine_queue: Queue,
 }
 
 impl Fleet {
-    pub fn new(management: Management, setup: Setup, spares: SpareSettings) -> Self {
+    pub fn new(management: Management, sites: Cache<Site>, setup: Setup, spares: SpareSettings) -> Self {
         let (management, cluster_queue, machine_queue) = (Arc::new(management), Queue::default(), Queue::default());
         let on_session = {
             let (management, clusters, machines) = (management.clone(), cluster_queue.clone(), machine_queue.clone());
@@ -53,7 +59,10 @@ impl Fleet {
         };
         let planes = Arc::new(ControlPlanes::new(&management.client, management.machines.clone(), setup, on_session));
         let spares = Arc::new(Spares::new(management.clone(), planes.clone(), spares));
-        Self { management, planes, spares, cluster_queue, machine_queue }
+        let directory = Directory::new(&management.client, sites, management.clusters.clone());
+        let names = management.providers.iter().map(|provider| provider.name().to_owned()).collect();
+        let placer = Arc::new(Placer::new(directory, names, cluster_queue.clone()));
+        Self { management, planes, spares, placer, cluster_queue, machine_queue }
     }
 
     pub fn management(&self) -> &Management {
@@ -69,6 +78,7 @@ impl Fleet {
     pub async fn run(&self) -> Result<()> {
         self.management.fresh().await?;
         providers::create_missing(&self.management).await?;
+        slipway_placement::create_defaults(&self.placer.directory).await?;
         tokio::try_join!(self.planes.clone().run(), self.run_above_planes()).map(drop)
     }
 
@@ -77,8 +87,8 @@ impl Fleet {
         // One that is slow must not hold up the others.
         let _ = tokio::time::timeout(Duration::from_secs(3), self.planes.first_round()).await;
         let (management, queue) = (&self.management, &self.cluster_queue);
-        let clusters =
-            Arc::new(Clusters::new(management.clone(), self.planes.clone(), self.spares.clone(), queue.clone()));
+        let sites = Arc::new(Sites::new(management.clone(), self.placer.clone(), queue.clone()).await?);
+        let (clusters, _retries) = (Arc::new(Clusters::new(self, sites.clone())), self.placer.start());
         let machines = Arc::new(Machines::new(management.clone(), self.planes.clone()));
         machines.terminate_unrecorded().await?;
         let providers = providers::start(management.clone()).await?;
@@ -106,6 +116,8 @@ impl Fleet {
         tokio::join!(
             queue.run("Cluster", clusters.clone()),
             clusters.keep_time(),
+            sites.run(),
+            slipway_placement::run(&management.client, &self.placer, &clusters.kubeconfigs),
             self.spares.run(),
             backups::keep_schedules(&management.clusters, &self.planes.direct),
             Sweeper::run(management.clone(), self.planes.direct.clone()),
@@ -125,6 +137,6 @@ fn plane_key(cluster_id: &str) -> Key {
 
 /// The Cluster that a control plane was made for. Outside Slipway's own namespace, the annotation means nothing.
 fn cluster_of(plane: &TenantControlPlane) -> Option<Key> {
-    let (namespace, name) = plane.annotations().get(annotation::CLUSTER)?.split_once('/')?;
-    (plane.metadata.namespace.as_deref() == Some(SYSTEM_NAMESPACE)).then(|| Key::new(namespace, name))
+    let named = plane.annotations().get(annotation::CLUSTER)?;
+    named.parse().ok().filter(|_| plane.metadata.namespace.as_deref() == Some(SYSTEM_NAMESPACE))
 }

@@ -49,7 +49,7 @@ impl Reconcile for Machines {
         }
         let cluster = cluster.filter(|cluster| cluster.metadata.deletion_timestamp.is_none());
         if machine.metadata.deletion_timestamp.is_some() {
-            return self.terminate(&machine, cluster.is_some_and(|cluster| !cluster.spec.is_asleep())).await;
+            return self.terminate(&machine, cluster.is_some_and(|cluster| !cluster.is_to_sleep())).await;
         }
         let machine = self.management.machines.add_finalizer(&machine, FINALIZER).await?;
         match cluster {
@@ -162,7 +162,7 @@ impl Machines {
             return Ok(offering);
         }
         let accounts = [
-            ("Cluster", &cluster.spec.limits, Account::Cluster(spec.cluster_id.clone())),
+            ("Cluster", &cluster.limits(), Account::Cluster(spec.cluster_id.clone())),
             ("Provider", &provider_limits, Account::Provider(spec.provider.clone())),
         ];
         let refusal = |ledger: &Ledger| {

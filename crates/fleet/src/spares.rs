@@ -53,7 +53,7 @@ impl Spares {
     /// Returns the id of the spare that is now this Cluster's.
     pub async fn take(&self, cluster: &Cluster) -> Result<Option<String>> {
         let (spec, ids) = (&cluster.spec, Vec::from_iter(self.stocked.lock().keys().cloned()));
-        let is_special = spec.is_attached() || spec.is_asleep() || spec.controllers.is_some();
+        let is_special = spec.is_attached() || cluster.is_to_sleep() || spec.controllers.is_some();
         if ids.is_empty() || is_special || cluster.annotations().contains_key(GATEWAY_PORT) {
             return Ok(None);
         }

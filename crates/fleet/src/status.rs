@@ -16,6 +16,7 @@ use slipway_api::cluster::{
 use slipway_api::condition::{self, Finding, READY};
 use slipway_api::kamaji::{ADDONS_READY, AddonsStatus, ROLLED_OUT, STORED, WITHIN_QUOTA};
 use slipway_api::names::{DEFAULT_VERSION, annotation};
+use slipway_api::placing::PLACED;
 use slipway_api::sleep::{ASLEEP, MAY_SLEEP};
 use slipway_api::{Cluster, TenantControlPlane};
 use slipway_host::ranges::{FOR_PODS, FOR_SERVICES};
@@ -28,6 +29,8 @@ pub struct Seen {
     /// The exact version that the spec stands for, or why there is none.
     pub version: Option<Result<String, String>>,
     pub authority: Option<String>,
+    /// Where users are to reach all clusters.
+    pub public_endpoint: Option<String>,
     /// Present while the cluster's own controllers run.
     pub scope: Option<Arc<Scope>>,
     /// Whether an attached cluster answers, once that is known.
@@ -61,6 +64,7 @@ pub fn of_living(cluster: &Cluster, management: &Management, seen: &Seen) -> Clu
     if let Some(plane) = seen.plane.as_ref().and_then(|plane| plane.status.as_ref()) {
         let url = |address: &Option<String>| address.as_ref().map(|address| format!("https://{address}"));
         (status.endpoint, status.site_endpoint) = (url(&plane.control_plane_endpoint), url(&plane.site_endpoint));
+        status.endpoint = status.endpoint.map(|own| seen.public_endpoint.clone().unwrap_or(own));
         status.version.clone_from(&plane.kubernetes_resources.version.version);
         let AddonsStatus { core_dns, kube_proxy, flannel, konnectivity, .. } = &plane.addons;
         let addons =
@@ -155,6 +159,14 @@ pub fn of_living(cluster: &Cluster, management: &Management, seen: &Seen) -> Clu
     status
 }
 
+/// `status` is what the placer has said.
+pub fn of_unplaced(cluster: &Cluster, mut status: ClusterStatus) -> ClusterStatus {
+    if let Some(cause) = condition::find(&status.conditions, PLACED).map(Finding::from) {
+        condition::set(&mut status.conditions, READY, cause, cluster.metadata.generation, Timestamp::now());
+    }
+    ClusterStatus { expires_at: cluster.expires_at().map(Time), ..status }
+}
+
 pub fn of_deleted(cluster: &Cluster, waiting_for: String) -> ClusterStatus {
     let mut status = ClusterStatus { phase: Phase::Deleting, ..cluster.status.clone().unwrap_or_default() };
     status.conditions.retain(|condition| condition.type_ == READY);
@@ -211,7 +223,7 @@ fn nodes_available(cluster: &Cluster, management: &Management) -> Finding {
         return Finding::no("ProviderNotFound", format!("spec.providers: {error}"));
     }
     // Simulated nodes run nothing, so they count only where they were asked for by name.
-    let is_named = |name: &str| cluster.spec.providers.is_some() && cluster.spec.may_use(name);
+    let is_named = |name: &str| cluster.spec.providers.is_some() && cluster.may_use(name);
     let counted = management.providers.iter().filter(|provider| !provider.is_simulated() || is_named(provider.name()));
     let grants: Vec<_> = counted.map(|provider| management.grant(cluster, provider.as_ref())).collect();
     let refusal = grants.iter().all(Result::is_err).then(|| grants.into_iter().find_map(Result::err)).flatten();

@@ -4,8 +4,10 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::FutureExt;
 use rustix::net::sockopt;
 use slipway_operator::Dial;
+use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 use tokio::sync::{OwnedRwLockReadGuard, RwLock, watch};
 use tokio::time::{sleep, timeout};
@@ -14,6 +16,7 @@ use crate::doorbell::RING_PERIOD;
 use crate::{Doorbell, Visit, hello, tcp};
 
 const HELLO_LIMIT: Duration = Duration::from_secs(10);
+const CONNECT_LIMIT: Duration = Duration::from_secs(5);
 const LONGEST_HOLD: Duration = Duration::from_mins(2);
 /// Go's clients give up for good after 10 s without a handshake, but try again after a reset. They all offer HTTP/2.
 const LONGEST_HOLD_OF_HTTP2: Duration = Duration::from_secs(9);
@@ -45,19 +48,32 @@ impl Gate {
         drop(self.newcomers.write().await);
     }
 
-    async fn pass(&self, doorbell: Option<&dyn Doorbell>) -> Option<(Dial, OwnedRwLockReadGuard<()>)> {
+    /// `None` if it is shut, once it has changed or it is time to ring again.
+    async fn pass(&self) -> Option<(Dial, OwnedRwLockReadGuard<()>)> {
         let mut changes = self.server.subscribe();
-        loop {
-            // Also at an open gate, since the cluster may be falling asleep.
-            doorbell.inspect(|doorbell| doorbell.ring());
-            let newcomer = self.newcomers.clone().read_owned().await;
-            if let Some(server) = changes.borrow_and_update().clone() {
-                return Some((server, newcomer));
-            }
-            drop(newcomer);
-            doorbell?;
-            let _ = timeout(RING_PERIOD, changes.changed()).await;
+        let newcomer = self.newcomers.clone().read_owned().await;
+        if let Some(server) = changes.borrow_and_update().clone() {
+            return Some((server, newcomer));
         }
+        drop(newcomer);
+        let _ = timeout(RING_PERIOD, changes.changed()).await;
+        None
+    }
+}
+
+impl Route {
+    /// Straight to a server that looks after its own clients. A gateway can be told a server name that they lack.
+    pub fn to(address: String, server_name: Option<&str>) -> Self {
+        let (gate, preface) = (Gate::default(), server_name.map(hello::preface).unwrap_or_default());
+        gate.open(Arc::new(move || {
+            let (connect, preface) = (timeout(CONNECT_LIMIT, TcpStream::connect(address.clone())), preface.clone());
+            async move {
+                let mut server = connect.await??;
+                server.write_all(preface.as_bytes()).await.map(|()| server)
+            }
+            .boxed()
+        }));
+        Self { gate: Arc::new(gate), doorbell: None }
     }
 }
 
@@ -66,10 +82,23 @@ pub(crate) async fn receive(
     route: Arc<impl Fn(Option<&str>) -> Option<Route>>,
 ) -> io::Result<()> {
     let hello = timeout(HELLO_LIMIT, hello::read(&mut client)).await??;
-    let Some(Route { gate, doorbell }) = route(hello.server_name.as_deref()) else { return Ok(()) };
-    let _visit = doorbell.clone().map(Visit::begin);
+    let Some(first) = route(hello.server_name.as_deref()) else { return Ok(()) };
+    let _visit = first.doorbell.clone().map(Visit::begin);
+    let pass = async {
+        let mut current = first;
+        loop {
+            // Also at an open gate, since the cluster may be falling asleep.
+            current.doorbell.iter().for_each(|doorbell| doorbell.ring());
+            if let Some(passed) = current.gate.pass().await {
+                return Some(passed);
+            }
+            current.doorbell?;
+            // The cluster may have moved meanwhile.
+            current = route(hello.server_name.as_deref())?;
+        }
+    };
     let limit = if hello.offers_http2 { LONGEST_HOLD_OF_HTTP2 } else { LONGEST_HOLD };
-    let Ok(Some((server, newcomer))) = timeout(limit, gate.pass(doorbell.as_deref())).await else {
+    let Ok(Some((server, newcomer))) = timeout(limit, pass).await else {
         return Ok(sockopt::set_socket_linger(&client, Some(Duration::ZERO))?);
     };
     let head_start = async move {
@@ -87,8 +116,7 @@ pub(crate) async fn receive(
 mod tests {
     use std::sync::atomic::{AtomicUsize, Ordering};
 
-    use futures::FutureExt;
-    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+    use tokio::io::AsyncReadExt;
     use tokio::net::TcpListener;
 
     use super::*;

@@ -6,6 +6,9 @@ use rustls::server::Acceptor;
 use tokio::io::{AsyncRead, AsyncReadExt};
 
 const MOST_BYTES: u64 = 64 << 10;
+/// Starts the line with which a hub names the server for a client that has named none. TLS starts otherwise.
+const PREFACE: &str = "slipway-1 ";
+const LONGEST_NAME: usize = 253;
 
 pub(crate) struct Hello {
     /// All that has been read.
@@ -14,7 +17,23 @@ pub(crate) struct Hello {
     pub offers_http2: bool,
 }
 
-pub(crate) async fn read(client: impl AsyncRead + Unpin) -> io::Result<Hello> {
+pub(crate) fn preface(server_name: &str) -> String {
+    format!("{PREFACE}{server_name}\n")
+}
+
+pub(crate) async fn read(mut client: impl AsyncRead + Unpin) -> io::Result<Hello> {
+    let mut line = vec![client.read_u8().await?];
+    if line[0] != PREFACE.as_bytes()[0] {
+        return read_tls(line.as_slice().chain(client)).await;
+    }
+    while line.last() != Some(&b'\n') && line.len() <= PREFACE.len() + LONGEST_NAME {
+        line.push(client.read_u8().await?);
+    }
+    let name = str::from_utf8(&line).ok().and_then(|line| line.strip_prefix(PREFACE)?.strip_suffix('\n'));
+    Ok(Hello { server_name: Some(name.ok_or(ErrorKind::InvalidData)?.to_owned()), ..read_tls(client).await? })
+}
+
+async fn read_tls(client: impl AsyncRead + Unpin) -> io::Result<Hello> {
     let (mut client, mut acceptor, mut bytes) = (client.take(MOST_BYTES), Acceptor::default(), Vec::new());
     loop {
         let known = bytes.len();
@@ -64,6 +83,16 @@ pub(crate) mod tests {
         let by_address = read(&hello_for("192.0.2.1", "http/1.1")[..]).await.unwrap();
         assert_eq!((by_address.server_name, by_address.offers_http2), (None, false));
         assert!(read(&b"GET / HTTP/1.1\r\n\r\n"[..]).await.is_err());
+    }
+
+    #[tokio::test]
+    async fn a_preface_names_the_server_and_is_not_passed_on() {
+        let bytes = hello_for("192.0.2.1", "h2");
+        let hello = read(preface("one.example").as_bytes().chain(&bytes[..])).await.unwrap();
+        assert_eq!((hello.server_name.as_deref(), &hello.bytes), (Some("one.example"), &bytes));
+        for bad in [preface(&"a".repeat(254)), "something else\n".to_owned()] {
+            assert!(read(bad.as_bytes().chain(&bytes[..])).await.is_err());
+        }
     }
 
     #[tokio::test]

@@ -4,10 +4,10 @@
 
 use std::collections::HashMap;
 use std::io;
-use std::net::SocketAddr;
-use std::sync::Arc;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicUsize};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -16,9 +16,11 @@ use jiff::Timestamp;
 use kube::Client;
 use parking_lot::Mutex;
 use serde_json::json;
-use slipway_api::Cluster;
+use slipway_api::cluster::Phase;
 use slipway_api::names::annotation::IN_USE_UNTIL;
+use slipway_api::names::server_name;
 use slipway_api::sleep::{self, Idle};
+use slipway_api::{Cluster, Site};
 use slipway_operator::{Cache, Key, Next, Queue, Reconcile, Selection};
 
 use crate::{Doorbell, Forwarder, Gate, Route};
@@ -35,9 +37,13 @@ pub enum Way {
 pub struct Porter {
     /// Grouped by id.
     pub clusters: Cache<Cluster>,
+    pub sites: Cache<Site>,
     queue: Queue,
     /// By cluster id.
     entrances: Mutex<HashMap<String, Entrance>>,
+    fronts: Mutex<HashMap<String, Weak<Forwarder>>>,
+    /// Slipway's own servers, by the names that they have instead of an id.
+    servers: Mutex<HashMap<&'static str, SocketAddr>>,
 }
 
 #[derive(Clone)]
@@ -63,7 +69,14 @@ struct Bell {
 impl Porter {
     pub fn new(client: &Client) -> Arc<Self> {
         let clusters = Cache::start(client, (), Selection { group: Cluster::id, ..Selection::default() });
-        Arc::new(Self { clusters, queue: Queue::default(), entrances: Mutex::default() })
+        Arc::new(Self {
+            clusters,
+            sites: Cache::all(client),
+            queue: Queue::default(),
+            entrances: Mutex::default(),
+            fronts: Mutex::default(),
+            servers: Mutex::default(),
+        })
     }
 
     pub fn gate(&self, id: &str) -> Arc<Gate> {
@@ -76,6 +89,7 @@ impl Porter {
 
     pub fn forget(&self, id: &str) {
         self.entrances.lock().remove(id);
+        self.fronts.lock().retain(|_, front| front.strong_count() > 0);
     }
 
     /// The port for all clusters. The first label of a client's server name is the id of the one that it wants.
@@ -83,9 +97,43 @@ impl Porter {
         let porter = self.clone();
         Forwarder::tls(address, move |name| {
             let id = name?.split('.').next()?;
+            if let Some(server) = porter.servers.lock().get(id) {
+                return Some(Route::to(server.to_string(), None));
+            }
             porter.clusters.group(id).pop().filter(|cluster| !cluster.spec.is_attached())?;
-            Some(Route { gate: porter.gate(id), doorbell: Some(porter.doorbell(id, Way::ApiServer)) })
+            porter.route(id, name)
         })
+    }
+
+    /// Has the port for all clusters lead to one of Slipway's own servers too.
+    pub fn lead_to(&self, name: &'static str, server: SocketAddr) {
+        self.servers.lock().insert(name, server);
+    }
+
+    /// A cluster's own loopback port. It is open while anyone holds it, and so outlasts a move.
+    pub fn front(&self, id: &str) -> Option<Arc<Forwarder>> {
+        self.fronts.lock().get(id)?.upgrade()
+    }
+
+    pub fn open_front(self: &Arc<Self>, id: &str, port: u16) -> io::Result<Arc<Forwarder>> {
+        let (porter, own) = (self.clone(), id.to_owned());
+        let front = Arc::new(Forwarder::tls((Ipv4Addr::LOCALHOST, port).into(), move |name| porter.route(&own, name))?);
+        self.fronts.lock().insert(id.to_owned(), Arc::downgrade(&front));
+        Ok(front)
+    }
+
+    /// The clients of a cluster that has been stopped for a move wait here, wherever it is.
+    fn route(&self, id: &str, asked_for: Option<&str>) -> Option<Route> {
+        let cluster =
+            self.clusters.group(id).pop().filter(|cluster| !cluster.is_held() || cluster.phase() != Phase::Asleep);
+        match cluster.as_deref().and_then(Cluster::remote_site) {
+            Some(site) => {
+                let (gateway, name) =
+                    (self.sites.get(&Key::global(site))?.status.as_ref()?.gateway.clone()?, server_name(id));
+                Some(Route::to(gateway, Some(name.as_str()).filter(|name| asked_for != Some(name))))
+            }
+            None => Some(Route { gate: self.gate(id), doorbell: Some(self.doorbell(id, Way::ApiServer)) }),
+        }
     }
 
     /// Runs until it is dropped.

@@ -1,7 +1,8 @@
 //! A watched copy of the objects of one kind.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, HashMap};
 use std::fmt::{self, Debug};
+use std::hash::{BuildHasher, Hash, RandomState};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -15,6 +16,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
+
+use crate::index::Index;
 
 const CATCH_UP_LIMIT: Duration = Duration::from_secs(20);
 const LONGEST_RETRY: Duration = Duration::from_secs(2);
@@ -58,6 +61,15 @@ impl Key {
     }
 }
 
+/// From `namespace/name`.
+impl std::str::FromStr for Key {
+    type Err = ();
+
+    fn from_str(text: &str) -> Result<Self, ()> {
+        text.split_once('/').map(|(namespace, name)| Self::new(namespace, name)).ok_or(())
+    }
+}
+
 impl fmt::Display for Key {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let slash = if self.namespace.is_empty() { "" } else { "/" };
@@ -74,11 +86,20 @@ pub struct Selection<K> {
     pub is_optional: bool,
     /// The group in which [`Cache::group`] finds an object.
     pub group: fn(&K) -> Option<&str>,
+    /// Further groups.
+    pub tags: fn(&K) -> Vec<String>,
 }
 
 impl<K> Default for Selection<K> {
     fn default() -> Self {
-        Self { labels: "", fields: String::new(), trim: |_| {}, is_optional: false, group: |_| None }
+        Self {
+            labels: "",
+            fields: String::new(),
+            trim: |_| {},
+            is_optional: false,
+            group: |_| None,
+            tags: |_| Vec::new(),
+        }
     }
 }
 
@@ -94,15 +115,9 @@ pub struct Cache<K: Kind> {
 type Observer<K> = Box<dyn Fn(&K) + Send + Sync>;
 
 struct Shared<K> {
-    objects: RwLock<Objects<K>>,
+    objects: RwLock<Index<K>>,
     observers: Mutex<Vec<Weak<Observer<K>>>>,
     progress: watch::Sender<Progress>,
-}
-
-struct Objects<K> {
-    by_key: BTreeMap<Key, Arc<K>>,
-    by_group: BTreeSet<(String, Key)>,
-    group: fn(&K) -> Option<&str>,
 }
 
 /// Resource versions, which for one kind on one server only grow.
@@ -136,7 +151,7 @@ impl<K: Kind> Cache<K> {
     }
 
     fn of(api: Api<DeserializeGuard<K>>, client: &Client, kind: K::DynamicType, selection: Selection<K>) -> Self {
-        let objects = Objects { by_key: BTreeMap::new(), by_group: BTreeSet::new(), group: selection.group }.into();
+        let objects = Index::new(selection.group, selection.tags).into();
         let shared = Arc::new(Shared { objects, observers: Mutex::default(), progress: Default::default() });
         let watch = tokio::spawn(follow(api, selection, shared.clone()));
         Self { client: client.clone(), kind, shared, _watch: Arc::new(AbortOnDropHandle::new(watch)) }
@@ -153,7 +168,11 @@ impl<K: Kind> Cache<K> {
     }
 
     pub fn get(&self, key: &Key) -> Option<Arc<K>> {
-        self.shared.objects.read().by_key.get(key).cloned()
+        self.find(&key.namespace, &key.name)
+    }
+
+    pub fn find(&self, namespace: &str, name: &str) -> Option<Arc<K>> {
+        self.shared.objects.read().get(namespace, name).cloned()
     }
 
     /// In order of namespace and name.
@@ -162,14 +181,17 @@ impl<K: Kind> Cache<K> {
     }
 
     pub fn select(&self, wanted: impl Fn(&K) -> bool) -> Vec<Arc<K>> {
-        self.shared.objects.read().by_key.values().filter(|object| wanted(object)).cloned().collect()
+        self.shared.objects.read().all().filter(|object| wanted(object)).cloned().collect()
+    }
+
+    /// It looks at no object of another namespace.
+    pub fn select_in(&self, namespace: &str, wanted: impl Fn(&K) -> bool) -> Vec<Arc<K>> {
+        self.shared.objects.read().within(namespace).filter(|object| wanted(object)).cloned().collect()
     }
 
     /// Unlike [`Self::select`], it looks at no other object.
     pub fn group(&self, name: &str) -> Vec<Arc<K>> {
-        let objects = self.shared.objects.read();
-        let members = objects.by_group.range((name.to_owned(), Key::global(""))..).take_while(|(own, _)| own == name);
-        members.filter_map(|(_, key)| objects.by_key.get(key).cloned()).collect()
+        self.shared.objects.read().group(name).cloned().collect()
     }
 
     /// Calls `observer` with each object that is added, changed or deleted. It must be quick.
@@ -177,6 +199,24 @@ impl<K: Kind> Cache<K> {
         let observer: Arc<Observer<K>> = Arc::new(Box::new(observer));
         self.shared.observers.lock().push(Arc::downgrade(&observer));
         Subscription(Box::new(observer))
+    }
+
+    /// Like [`Self::observe`], but not for a change that leaves an object's `essence` as it was.
+    pub fn observe_changes<E: Hash + 'static>(
+        &self,
+        essence: fn(&K) -> E,
+        observer: impl Fn(&K) + Send + Sync + 'static,
+    ) -> Subscription {
+        let (shared, hasher, known) = (self.shared.clone(), RandomState::new(), Mutex::new(HashMap::new()));
+        self.observe(move |object| {
+            let (key, digest) = (Key::of(object), hasher.hash_one((&object.meta().uid, essence(object))));
+            if shared.objects.read().get(&key.namespace, &key.name).is_none() {
+                known.lock().remove(&key);
+            } else if known.lock().insert(key, digest) == Some(digest) {
+                return;
+            }
+            observer(object);
+        })
     }
 
     /// Makes [`Self::fresh`] wait for this version of an object that the cache selects.
@@ -239,19 +279,6 @@ async fn follow<K: Kind>(api: Api<DeserializeGuard<K>>, selection: Selection<K>,
     }
 }
 
-impl<K> Objects<K> {
-    /// Returns what was there before.
-    fn set(&mut self, key: Key, new: Option<Arc<K>>) -> Option<Arc<K>> {
-        let old = self.by_key.remove(&key);
-        if let Some(group) = old.as_deref().and_then(self.group) {
-            self.by_group.remove(&(group.to_owned(), key.clone()));
-        }
-        self.by_group.extend(new.as_deref().and_then(self.group).map(|group| (group.to_owned(), key.clone())));
-        self.by_key.extend(new.map(|object| (key, object)));
-        old
-    }
-}
-
 impl<K: Kind> Shared<K> {
     fn update(&self, key: Key, version: u64, new: Option<Arc<K>>) {
         let old = self.objects.write().set(key, new.clone());
@@ -261,7 +288,8 @@ impl<K: Kind> Shared<K> {
     fn replace(&self, listing: BTreeMap<Key, Arc<K>>, version: u64) {
         let mut touched: Vec<Arc<K>> = listing.values().cloned().collect();
         let mut objects = self.objects.write();
-        let gone = Vec::from_iter(objects.by_key.keys().filter(|key| !listing.contains_key(key)).cloned());
+        let gone =
+            Vec::from_iter(objects.all().map(|object| Key::of(&**object)).filter(|key| !listing.contains_key(key)));
         touched.extend(gone.into_iter().filter_map(|key| objects.set(key, None)));
         listing.into_iter().for_each(|(key, object)| drop(objects.set(key, Some(object))));
         drop(objects);
@@ -278,23 +306,4 @@ impl<K: Kind> Shared<K> {
 
 fn version(object: &impl Resource) -> u64 {
     object.meta().resource_version.as_deref().and_then(|version| version.parse().ok()).unwrap_or(0)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn an_object_is_only_in_the_group_that_it_has_now() {
-        let mut objects: Objects<String> =
-            Objects { by_key: BTreeMap::new(), by_group: BTreeSet::new(), group: |text| text.strip_prefix("in ") };
-        for (name, text) in [("a", Some("in x")), ("b", Some("in x")), ("c", Some("in y")), ("a", Some("in y"))]
-            .into_iter()
-            .chain([("c", None), ("d", Some("alone"))])
-        {
-            objects.set(Key::global(name), text.map(|text| Arc::new(text.to_owned())));
-        }
-        let groups = Vec::from_iter(objects.by_group.iter().map(|(group, key)| format!("{group}:{key}")));
-        assert_eq!((groups.join(" ").as_str(), objects.by_key.len()), ("x:b y:a", 3));
-    }
 }

@@ -7,6 +7,7 @@ mod cache;
 mod client;
 mod election;
 mod events;
+mod index;
 mod keeper;
 mod passes;
 mod queue;
@@ -23,6 +24,7 @@ pub use keeper::Keeper;
 pub use passes::{Pass, Wake, run_passes};
 pub use queue::{Queue, Reconcile};
 pub use tenant::Tenant;
+pub use writes::difference;
 
 /// When a controller wants to run again, if nothing changes before then.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

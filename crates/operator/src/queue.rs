@@ -57,6 +57,11 @@ impl Queue {
 
     /// Runs until it is dropped.
     pub async fn run(&self, name: &str, controller: Arc<dyn Reconcile>) {
+        self.run_at_most(usize::MAX, name, controller).await;
+    }
+
+    /// The same, with only so many keys at a time. For a controller that waits for nothing but the management API.
+    pub async fn run_at_most(&self, most: usize, name: &str, controller: Arc<dyn Reconcile>) {
         let mut first_round = self.0.due.lock().clone();
         let (mut tasks, mut running) = (JoinSet::new(), BTreeSet::new());
         let mut timers = Timers::default();
@@ -66,10 +71,11 @@ impl Queue {
                 self.0.first_round_done.send_replace(true);
             }
             let now = Instant::now();
-            let mut startable: BTreeSet<Key> = self.0.due.lock().extract_if(.., |key| !running.contains(key)).collect();
-            startable.extend(timers.due(now).cloned());
-            for key in startable {
+            while running.len() < most {
+                let poked = || self.0.due.lock().extract_if(.., |key| !running.contains(key)).next();
+                let Some(key) = timers.due(now).next().cloned().or_else(poked) else { break };
                 timers.remove(&key);
+                self.0.due.lock().remove(&key);
                 if let Some(later) = pace.delay(&key, now) {
                     timers.insert(key, later);
                     continue;
@@ -79,7 +85,7 @@ impl Queue {
                 tasks.spawn(async move { (crate::guarded(controller.reconcile(&key)).await, key) });
             }
 
-            let next_timer = timers.next();
+            let next_timer = timers.next().filter(|_| running.len() < most);
             tokio::select! {
                 () = self.0.signal.notified() => {}
                 () = sleep_until(next_timer.unwrap_or(now)), if next_timer.is_some() => {}

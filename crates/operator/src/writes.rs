@@ -10,6 +10,13 @@ use slipway_api::names::MANAGER;
 
 use crate::{Cache, Key, Kind, status_code};
 
+/// The merge patch that makes `new` of `old`.
+pub fn difference(old: &Value, new: &Value) -> Value {
+    let Some((had, wanted)) = old.as_object().zip(new.as_object()) else { return new.clone() };
+    let changed = had.keys().chain(wanted.keys()).filter(|key| old[key] != new[key]);
+    changed.map(|key| (key, difference(&old[key], &new[key]))).collect()
+}
+
 impl<K: Kind> Cache<K> {
     /// Asks the server, not the cache. Use it before destroying anything on the strength of an absence.
     pub async fn fetch(&self, key: &Key) -> Result<Option<K>> {

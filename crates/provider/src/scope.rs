@@ -75,7 +75,7 @@ impl Management {
 
     /// The ranges from which providers hand out pod ranges: to this cluster, or to any.
     pub fn pod_ranges(&self, cluster: Option<&Cluster>) -> Vec<Ipv4Net> {
-        let usable = self.providers.iter().filter(|one| cluster.is_none_or(|cluster| cluster.spec.may_use(one.name())));
+        let usable = self.providers.iter().filter(|one| cluster.is_none_or(|cluster| cluster.may_use(one.name())));
         let ranges =
             usable.filter_map(|one| Some(one.pod_ranges(&self.provider_objects.get(&Key::global(one.name()))?.spec)));
         ranges.flatten().collect()
@@ -102,11 +102,8 @@ impl Management {
     /// The limits on all of a provider's machines, or why this cluster can have none of them.
     pub fn grant(&self, cluster: &Cluster, provider: &dyn Provider) -> Result<Resources, Finding> {
         let name = provider.name();
-        if !cluster.spec.may_use(name) {
-            return Err(Finding::no(
-                "ProviderNotAllowed",
-                format!("Provider {name} is not in the Cluster's spec.providers"),
-            ));
+        if let Some(refusal) = cluster.refusal_of(name) {
+            return Err(Finding::no("ProviderNotAllowed", refusal));
         }
         if cluster.spec.is_attached() && !provider.serves_attached() {
             let message = format!("Provider {name} cannot serve an attached cluster; its nodes join only hosted ones");

@@ -4,15 +4,18 @@ use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand};
 use slipway_api::duration::Span;
+use slipway_api::quantity::{self, CLUSTERS, CPU, MEMORY, NODES};
 use slipway_operator::Key;
 use slipway_programs::Release;
 
 use crate::commands::{
     backup, catalog, cloud_controller, convert, create, delete, describe, down, fetch, image, kubeconfig, kubectl,
-    list, metal, plan, restore, run, sleep, up, upgrade,
+    list, metal, plan, restore, run, site, sleep, up, upgrade, workspace,
 };
+use crate::connection::Connection;
 use crate::output::Output;
 use crate::places;
+use crate::within::Within;
 
 /// Kubernetes clusters as a service: real clusters whose nodes appear when pods need them.
 #[derive(Parser)]
@@ -53,7 +56,7 @@ pub enum Command {
     /// Serve one of those three on standard input and output, in one of Slipway's pods
     #[command(hide = true)]
     Transfer,
-    /// List clusters
+    /// List clusters: all, or those of one workspace
     List(list::Options),
     /// Show a cluster, its machines, and what it is waiting for
     Describe(describe::Options),
@@ -69,6 +72,12 @@ pub enum Command {
     Catalog(catalog::Options),
     /// Stand in for Nutanix's cloud controller, in the cluster of --kubeconfig or of the pod that this runs in
     CloudController(cloud_controller::Options),
+    /// Give teams workspaces, with quotas and members
+    #[command(subcommand)]
+    Workspace(workspace::Command),
+    /// Place clusters on other Slipways
+    #[command(subcommand)]
+    Site(site::Command),
     /// Work with container images
     #[command(subcommand)]
     Image(image::Command),
@@ -78,24 +87,17 @@ pub enum Command {
 }
 
 #[derive(Args)]
-pub struct Namespace {
-    /// The Cluster's namespace in the management API
-    #[arg(short, long, default_value = "default", value_parser = label)]
-    pub namespace: String,
-}
-
-#[derive(Args)]
 pub struct Named {
     /// The cluster's name
     #[arg(value_parser = label)]
     pub name: String,
     #[command(flatten)]
-    pub within: Namespace,
+    pub within: Within,
 }
 
 impl Named {
-    pub fn key(&self) -> Key {
-        Key::new(&self.within.namespace, &self.name)
+    pub async fn key(&self, connection: &Connection) -> anyhow::Result<Key> {
+        Ok(Key::new(&self.within.namespace(connection).await?, &self.name))
     }
 }
 
@@ -114,6 +116,26 @@ pub struct Waiting {
 
 pub fn label(text: &str) -> Result<String, String> {
     slipway_api::names::check_label(text).map(|()| text.to_owned())
+}
+
+pub fn pair(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=').map(|(key, value)| (key.to_owned(), value.to_owned())).ok_or("write KEY=VALUE")
+}
+
+/// One of a Cluster's limits.
+pub fn limit(text: &str) -> Result<(String, i64), String> {
+    amount([CPU, MEMORY, NODES], text)
+}
+
+/// Part of a quota or a capacity.
+pub fn load(text: &str) -> Result<(String, i64), String> {
+    amount([CLUSTERS, CPU, MEMORY], text)
+}
+
+fn amount(known @ [first, second, third]: [&str; 3], text: &str) -> Result<(String, i64), String> {
+    let (resource, amount) = (text.split_once('=').filter(|(resource, _)| known.contains(resource)))
+        .ok_or_else(|| format!("write {first}=, {second}= or {third}= and an amount"))?;
+    Ok((resource.to_owned(), quantity::parse(resource, amount).map_err(|error| error.to_string())?))
 }
 
 pub fn release(text: &str) -> Result<&'static Release, String> {

@@ -1,16 +1,16 @@
 //! How commands reach the management API, and the Clusters in it.
 
 use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use k8s_openapi::api::core::v1::Secret;
 use kube::api::ListParams;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Api, Client, Config};
-use slipway_api::Cluster;
 use slipway_api::condition::{self, READY};
 use slipway_api::names::{self, KUBECONFIG_KEY};
+use slipway_api::{Cluster, workspace};
 use slipway_host::{Process, files};
 use slipway_operator::{Cache, Key, Selection};
 use tokio::sync::watch;
@@ -71,6 +71,11 @@ impl Connection {
         Ok(Self { client })
     }
 
+    /// The workspace's home that the kubeconfig names as its namespace, as a member's does.
+    pub fn home(&self) -> Option<String> {
+        Some(self.client.default_namespace()).filter(|name| workspace::Path::could_be_home(name)).map(str::to_owned)
+    }
+
     pub fn clusters(&self, namespace: &str) -> Api<Cluster> {
         Api::namespaced(self.client.clone(), namespace)
     }
@@ -98,8 +103,8 @@ impl Connection {
 
     /// Follows a Cluster: the receiver is told of each change, and the cache has the latest.
     pub async fn follow(&self, key: &Key) -> Result<Followed> {
-        let fields = format!("metadata.namespace={},metadata.name={}", key.namespace, key.name);
-        let cache = Cache::start(&self.client, (), Selection { fields, ..Selection::default() });
+        let fields = format!("metadata.name={}", key.name);
+        let cache = Cache::within(&self.client, &key.namespace, Selection { fields, ..Selection::default() });
         let (sender, changes) = watch::channel(());
         let subscription = cache.observe(move |_| sender.send_replace(()));
         cache.fresh().await?;
@@ -122,6 +127,19 @@ impl Followed {
     /// Returns at the next change, or after a second.
     pub async fn tick(&mut self) {
         let _ = tokio::time::timeout(Duration::from_secs(1), self.changes.changed()).await;
+    }
+}
+
+/// Looks until `look` gives a value instead of what it waits for, which may be nothing worth saying.
+pub async fn poll<T>(limit: Duration, failure: &str, look: impl AsyncFn() -> Result<Result<T, String>>) -> Result<T> {
+    let began = Instant::now();
+    loop {
+        match look().await? {
+            Ok(value) => return Ok(value),
+            Err(_) if began.elapsed() < limit => tokio::time::sleep(Duration::from_millis(100)).await,
+            Err(cause) if cause.is_empty() => bail!("{failure}"),
+            Err(cause) => bail!("{failure}: {}", output::plain(&cause)),
+        }
     }
 }
 

@@ -17,6 +17,7 @@ mod prices;
 mod retained;
 mod signals;
 mod transfers;
+mod within;
 
 use std::ffi::OsString;
 use std::path::Path;
@@ -135,6 +136,8 @@ async fn dispatch(cli: Cli) -> Result<()> {
         Command::Plan(args) => commands::plan::run(places, args).await,
         Command::Convert(args) => commands::convert::run(&args),
         Command::Catalog(args) => commands::catalog::run(places, args).await,
+        Command::Workspace(args) => commands::workspace::run(places, args).await,
+        Command::Site(args) => commands::site::run(places, args).await,
         Command::Image(args) => commands::image::run(places, args).await,
         Command::Metal(args) => commands::metal::run(places, args).await,
         Command::CloudController(_) | Command::Run(_) | Command::Transfer => unreachable!("it has run above"),

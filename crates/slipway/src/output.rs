@@ -10,6 +10,7 @@ use jiff::Timestamp;
 use kube::ResourceExt;
 use serde::Serialize;
 use serde_json::Value;
+use slipway_api::quantity::{self, CLUSTERS, CPU, MEMORY, Resources};
 
 #[derive(Args)]
 pub struct Output {
@@ -63,6 +64,14 @@ pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [
         column.set_padding((0, 3));
     }
     table.trim_fmt()
+}
+
+/// Clusters, cpu and memory, each as `used/most`, or as `used` where there is no most.
+pub fn shares(used: &Resources, most: &Resources) -> [String; 3] {
+    [CLUSTERS, CPU, MEMORY].map(|name| {
+        let most = most.0.get(name).map(|most| format!("/{}", quantity::format(name, *most)));
+        quantity::format(name, used.get(name)) + &most.unwrap_or_default()
+    })
 }
 
 pub fn age(object: &impl ResourceExt) -> String {

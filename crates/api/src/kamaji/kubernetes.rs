@@ -5,6 +5,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_with::skip_serializing_none;
 
+use crate::oidc::Oidc;
+
 const USUAL_PLUGINS: &str = "CertificateApproval CertificateSigning CertificateSubjectRestriction DefaultIngressClass \
     DefaultStorageClass DefaultTolerationSeconds LimitRanger MutatingAdmissionWebhook NamespaceLifecycle \
     PersistentVolumeClaimResize Priority ResourceQuota RuntimeClass ServiceAccount StorageObjectInUseProtection \
@@ -25,11 +27,13 @@ pub struct Kubernetes {
     #[serde(default = "usual_plugins")]
     #[schemars(schema_with = "plugins")]
     pub admission_controllers: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub oidc: Option<Box<Oidc>>,
 }
 
 impl Default for Kubernetes {
     fn default() -> Self {
-        Self { version: String::new(), kubelet: Kubelet::default(), admission_controllers: usual_plugins() }
+        Self { version: String::new(), kubelet: Kubelet::default(), admission_controllers: usual_plugins(), oidc: None }
     }
 }
 

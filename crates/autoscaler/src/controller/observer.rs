@@ -51,7 +51,7 @@ impl Observer {
             cluster_id: acts.then(|| world.scope.id.clone()),
             ..Inventory::default()
         };
-        inventory.limits.push(limit(world, "the Cluster".to_owned(), None, cluster.spec.limits.clone()));
+        inventory.limits.push(limit(world, "the Cluster".to_owned(), None, cluster.limits()));
         for provider in world.classes.chunk_by(|a, b| a.provider == b.provider).map(|kinds| kinds[0].provider) {
             let provider = management.providers[provider].as_ref();
             let (name, most) = (provider.name(), management.grant(&cluster, provider).unwrap_or_default());

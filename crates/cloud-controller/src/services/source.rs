@@ -26,8 +26,10 @@ impl<'a> Sources<'a> {
     /// The cluster's first provider of real nodes decides. Among several that the Cluster lists, that is so even while
     /// it is unavailable, or every outage would move the Services to the next.
     pub fn of(scope: &'a Scope) -> Result<Self> {
-        let providers = match scope.cluster()?.spec.providers.as_ref().filter(|listed| listed.len() > 1) {
-            Some(listed) => listed.iter().filter_map(|name| scope.management.provider(name).ok()).collect(),
+        let cluster = scope.cluster()?;
+        let granted = |name: &String| scope.management.provider(name).ok().filter(|_| cluster.may_use(name));
+        let providers = match cluster.spec.providers.as_ref().filter(|listed| listed.len() > 1) {
+            Some(listed) => listed.iter().filter_map(granted).collect(),
             None => crate::providers_of(scope)?,
         };
         let pools = Source { provider: None, balancers: &*scope.management.pooled.balancers };

@@ -20,6 +20,7 @@ use parking_lot::Mutex;
 use slipway_api::kamaji::{DEFAULT_DATA_STORE, Hosted, PAUSED};
 use slipway_api::names::{FINALIZER, annotation};
 use slipway_api::{Machine, TenantControlPlane};
+use slipway_gateway::Forwarder;
 use slipway_operator::{Cache, Keeper, Key, Next, Queue, Reconcile, Selection};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -133,14 +134,19 @@ impl ControlPlanes {
         self.sessions.lock().get(key).cloned()
     }
 
-    /// An administrator's, whose context is called `name`, once the control plane has its keys.
-    pub async fn kubeconfig(&self, plane: &TenantControlPlane, name: &str) -> Result<Option<String>> {
+    /// See [`Hosting::front`]. It closes when it is dropped.
+    pub fn front(&self, id: &str, port: Option<u16>) -> Result<Option<Arc<Forwarder>>> {
+        self.hosting.front(id, port, &self.objects)
+    }
+
+    /// An administrator's, once the control plane has its keys.
+    pub async fn kubeconfig(&self, plane: &TenantControlPlane) -> Result<Option<Kubeconfig>> {
         self.secrets.0.fresh().await?;
         let secret = self.secrets.0.get(&Secrets::key(plane, secrets::layout::ADMIN_KUBECONFIG));
         let Some(text) = secret.as_ref().and_then(|secret| secret.data.as_ref()?.get("admin.conf")) else {
             return Ok(None);
         };
-        Kubeconfig::parse(std::str::from_utf8(&text.0)?)?.render(name).map(Some)
+        Kubeconfig::parse(std::str::from_utf8(&text.0)?).map(Some)
     }
 
     /// Waits until each control plane that existed at the start has been adopted, or started.

@@ -17,6 +17,7 @@ use async_trait::async_trait;
 use ring::rand::{SystemRandom, generate};
 use slipway_api::TenantControlPlane;
 use slipway_api::kamaji::StorageSetup;
+use slipway_api::names::MANAGEMENT_ID;
 use slipway_api::quantity::Size;
 
 pub use self::controller::DataStores;
@@ -24,7 +25,6 @@ pub use self::direct::{DirectAccess, RootKeys, check_root_keys};
 pub use self::embedded::EmbeddedEtcd;
 pub use self::own_etcd::OwnEtcd;
 pub use self::settings::Settings;
-use crate::management::MANAGEMENT_ID;
 use crate::pki::Pki;
 
 /// Users, databases and prefixes that servers have for themselves.

@@ -14,6 +14,7 @@ use async_trait::async_trait;
 use slipway_api::TenantControlPlane;
 use slipway_api::condition::Finding;
 use slipway_api::kamaji::{Hosted, TenantControlPlaneSpec, TenantControlPlaneStatus};
+use slipway_gateway::Forwarder;
 use slipway_operator::{Cache, Dial, Key, Next, Queue, Subscription};
 
 pub use self::pods::{GatewayPods, Pods, tend_gates};
@@ -62,6 +63,11 @@ pub trait Hosting: Send + Sync {
         components: &[Component],
         disturbed: Disturbed,
     ) -> Result<()>;
+
+    /// A port of this machine for a Cluster at another Site, if control planes here have such ports.
+    fn front(&self, _id: &str, _port: Option<u16>, _all: &Cache<TenantControlPlane>) -> Result<Option<Arc<Forwarder>>> {
+        Ok(None)
+    }
 
     /// Lets in the clients that have waited for its API server.
     fn admit_clients(&self, _description: &Description) {}

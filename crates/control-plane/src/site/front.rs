@@ -1,15 +1,15 @@
 //! The gateway in front of each API server: a loopback port that stays the same across restarts.
 
 use std::collections::BTreeSet;
-use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4};
+use std::net::{SocketAddr, SocketAddrV4};
 use std::ops::Range;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use kube::ResourceExt;
-use slipway_api::TenantControlPlane;
 use slipway_api::names::annotation::GATEWAY_PORT;
 use slipway_api::names::server_name;
+use slipway_api::{Cluster, TenantControlPlane};
 use slipway_gateway::{Forwarder, Porter, Route, Way};
 use slipway_operator::Cache;
 
@@ -28,23 +28,34 @@ pub fn port_of(plane: &TenantControlPlane) -> Result<Option<u16>> {
     Ok(recorded.and_then(|endpoint| endpoint.parse::<SocketAddr>().ok()).map(|address| address.port()))
 }
 
-/// Listens on `port`, or on the first free one that none of `all` control planes has a claim to.
-pub fn open(port: Option<u16>, all: &Cache<TenantControlPlane>, porter: &Arc<Porter>, id: &str) -> Result<Forwarder> {
-    let listen = |port: u16| {
-        let (gate, doorbell) = (porter.gate(id), porter.doorbell(id, Way::ApiServer));
-        let route = move |_: Option<&str>| Some(Route { gate: gate.clone(), doorbell: Some(doorbell.clone()) });
-        Forwarder::tls((Ipv4Addr::LOCALHOST, port).into(), route)
-    };
+/// Listens on `port`, or on the one that its Cluster has had, or on the first free one that nobody has a claim to.
+pub fn open(
+    port: Option<u16>,
+    all: &Cache<TenantControlPlane>,
+    porter: &Arc<Porter>,
+    id: &str,
+) -> Result<Arc<Forwarder>> {
+    if let Some(open) = porter.front(id).filter(|open| port.is_none_or(|port| port == open.address().port())) {
+        return Ok(open);
+    }
     if let Some(port) = port {
-        return listen(port).with_context(|| {
+        return porter.open_front(id, port).with_context(|| {
             format!(
                 "the API server's port {port} is taken; free it, or move the cluster with the annotation {GATEWAY_PORT}"
             )
         });
     }
-    let claimed: BTreeSet<u16> = all.list().iter().filter_map(|plane| port_of(plane).ok()?).collect();
-    let mut free = PORTS.filter(|port| !claimed.contains(port));
-    free.find_map(|port| listen(port).ok()).with_context(|| format!("no port in {PORTS:?} is free"))
+    let former = porter.clusters.group(id).first().and_then(port_of_cluster);
+    let mut claimed = BTreeSet::from_iter(all.list().iter().filter_map(|plane| port_of(plane).ok()?));
+    claimed.extend(porter.clusters.list().iter().filter_map(port_of_cluster));
+    let mut free = former.into_iter().chain(PORTS.filter(|port| !claimed.contains(port)));
+    free.find_map(|port| porter.open_front(id, port).ok()).with_context(|| format!("no port in {PORTS:?} is free"))
+}
+
+/// One that is or was at another Site has no control plane here to say it.
+fn port_of_cluster(cluster: &Arc<Cluster>) -> Option<u16> {
+    let address: SocketAddr = cluster.status.as_ref()?.endpoint.as_ref()?.strip_prefix("https://")?.parse().ok()?;
+    (address.ip().is_loopback() && PORTS.contains(&address.port())).then_some(address.port())
 }
 
 /// The way in for nodes elsewhere. They do not count as clients, and unlike users they never ask for the server name.

@@ -63,6 +63,10 @@ impl Access {
         self.cluster[SERVER].as_str().unwrap_or_default()
     }
 
+    pub fn server_name(&self) -> Option<&str> {
+        self.cluster[SERVER_NAME].as_str()
+    }
+
     /// A kubeconfig with nothing else, whose cluster, user and context are called `name`.
     pub fn kubeconfig(&self, name: &str) -> Value {
         json!({

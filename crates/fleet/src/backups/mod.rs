@@ -6,6 +6,7 @@
 
 mod schedule;
 mod shelves;
+pub mod source;
 pub mod staging;
 pub mod transfer;
 

@@ -97,8 +97,7 @@ impl Staging {
 }
 
 fn target_of(secret: &Secret) -> Option<Key> {
-    let (namespace, name) = secret.annotations().get(annotation::CLUSTER)?.split_once('/')?;
-    secret.labels().contains_key(LABEL).then(|| Key::new(namespace, name))
+    secret.annotations().get(annotation::CLUSTER).filter(|_| secret.labels().contains_key(LABEL))?.parse().ok()
 }
 
 async fn objects_of(access: &DirectAccess, secret: &Secret) -> Result<Box<dyn Store>> {

@@ -2,6 +2,9 @@
 
 mod attachment;
 mod idling;
+mod kubeconfig;
+mod mirroring;
+mod moving;
 mod plane;
 mod pod_range;
 mod removal;
@@ -15,39 +18,51 @@ use anyhow::{Result, ensure};
 use async_trait::async_trait;
 use futures::future::join_all;
 use ipnet::Ipv4Net;
-use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
-use kube::api::ObjectMeta;
-use kube::{Resource, ResourceExt};
+use kube::ResourceExt;
 use parking_lot::Mutex;
-use slipway_api::cluster::Mode;
+use slipway_api::cluster::{ClusterStatus, Mode};
 use slipway_api::condition::Finding;
-use slipway_api::names::{self, FINALIZER, KUBECONFIG_KEY, annotation, label};
+use slipway_api::names::{FINALIZER, annotation, label};
 use slipway_api::sleep::FALLING_ASLEEP;
-use slipway_api::{Cluster, TenantControlPlane};
+use slipway_api::{Cluster, TenantControlPlane, site};
 use slipway_control_plane::ControlPlanes;
+use slipway_gateway::Forwarder;
 use slipway_operator::{Cache, Key, Next, Queue, Reconcile, Selection, Tenant, describe};
+use slipway_placement::Placer;
 use slipway_provider::{Management, Scope};
+use tokio::sync::Semaphore;
 use tokio_util::task::AbortOnDropHandle;
 
 use self::idling::Vigil;
-use self::restoring::Copying;
+pub use self::kubeconfig::owner_of_kubeconfig;
 use crate::attached::Link;
 use crate::blueprint::new_id;
-use crate::remote;
+use crate::chores::Chores;
+use crate::sites::Sites;
 use crate::spares::Spares;
 use crate::status::{self, Seen};
+use crate::{Fleet, remote};
+
+/// How many Clusters have what the placer has said written at one time, so that a burst leaves the API to others too.
+const PLACING_AT_ONCE: usize = 16;
 
 pub struct Clusters {
     management: Arc<Management>,
     planes: Arc<ControlPlanes>,
     spares: Arc<Spares>,
+    placer: Arc<Placer>,
+    sites: Arc<Sites>,
     queue: Queue,
     pub kubeconfigs: Cache<Secret>,
     running: Mutex<HashMap<Key, Running>>,
     links: Mutex<HashMap<Key, Link>>,
-    copying: Mutex<HashMap<Key, Copying>>,
+    /// The ports of those at other Sites.
+    fronts: Mutex<HashMap<Key, Arc<Forwarder>>>,
+    copying: Chores<()>,
+    shipping: Chores<String>,
     giving_ranges: tokio::sync::Mutex<()>,
+    placing: Semaphore,
 }
 
 /// The autoscaler and cloud controller of one cluster.
@@ -58,63 +73,96 @@ struct Running {
     task: AbortOnDropHandle<()>,
 }
 
-pub fn owner_of_kubeconfig(secret: &Secret) -> Option<Key> {
-    Some(Key::new(&secret.namespace()?, secret.name_any().strip_suffix(&names::kubeconfig_secret(""))?))
-}
-
 #[async_trait]
 impl Reconcile for Clusters {
     async fn reconcile(&self, key: &Key) -> Result<Next> {
-        tokio::try_join!(self.management.fresh(), self.planes.objects.fresh(), self.kubeconfigs.fresh())?;
+        let directory = &self.placer.directory;
+        tokio::try_join!(
+            self.management.fresh(),
+            self.planes.objects.fresh(),
+            self.kubeconfigs.fresh(),
+            directory.fresh()
+        )?;
         let cluster = self.management.clusters.get(key);
+        self.placer.count(key, cluster.as_deref());
         self.release_orphans(key, cluster.as_deref()).await?;
-        match cluster {
-            Some(cluster) if cluster.metadata.deletion_timestamp.is_none() => return self.serve(&cluster).await,
+        let sweep = self.retire_stale_copies(key, cluster.as_deref()).await;
+        let next = match cluster {
+            Some(cluster) if cluster.metadata.deletion_timestamp.is_none() => self.serve(&cluster).await?,
             Some(cluster) => match &cluster.spec.kubeconfig_secret_ref {
-                Some(reference) => return self.detach(&cluster, reference).await,
-                None => self.delete(&cluster).await?,
+                Some(reference) => self.detach(&cluster, reference).await?,
+                None => self.delete(&cluster).await.map(|()| Next::OnChange)?,
             },
-            None => self.forget(key).await,
-        }
-        Ok(Next::OnChange)
+            None => {
+                self.forget(key).await;
+                Next::OnChange
+            }
+        };
+        Ok(next.min(sweep))
     }
 }
 
 impl Clusters {
-    pub fn new(management: Arc<Management>, planes: Arc<ControlPlanes>, spares: Arc<Spares>, queue: Queue) -> Self {
-        let kubeconfigs =
-            Cache::start(&management.client, (), Selection { labels: label::CLUSTER_ID, ..Selection::default() });
+    pub fn new(fleet: &Fleet, sites: Arc<Sites>) -> Self {
+        let (management, selection) =
+            (&fleet.management, Selection { labels: label::CLUSTER_ID, ..Selection::default() });
         Self {
-            management,
-            planes,
-            spares,
-            queue,
-            kubeconfigs,
+            management: management.clone(),
+            planes: fleet.planes.clone(),
+            spares: fleet.spares.clone(),
+            placer: fleet.placer.clone(),
+            sites,
+            queue: fleet.cluster_queue.clone(),
+            kubeconfigs: Cache::start(&management.client, (), selection),
             running: Mutex::default(),
             links: Mutex::default(),
-            copying: Mutex::default(),
+            fronts: Mutex::default(),
+            copying: Chores::default(),
+            shipping: Chores::default(),
             giving_ranges: Default::default(),
+            placing: Semaphore::new(PLACING_AT_ONCE),
         }
     }
 
     async fn serve(&self, cluster: &Cluster) -> Result<Next> {
-        let (mut cluster, mut seen) =
-            (self.management.clusters.add_finalizer(cluster, FINALIZER).await?, Seen::default());
-        let outcome = self.converge(&mut cluster, &mut seen).await;
+        let (mut cluster, status) = (cluster.clone(), self.placer.admit(cluster));
+        let outcome = match status.site.as_deref() {
+            Some(site::LOCAL) => self.host(&mut cluster, status).await,
+            Some(_) => self.mirror(&mut cluster, status).await,
+            None => {
+                let _turn = self.placing.acquire().await?;
+                cluster = self.management.clusters.set_status(&cluster, status::of_unplaced(&cluster, status)).await?;
+                Ok(Next::OnChange)
+            }
+        };
+        // A cluster that never starts expires like any other. A move goes only by a status that has just been written.
+        let expiry = self.expire(&cluster).await?;
+        let is_stale = outcome.as_ref().is_err_and(|error| slipway_operator::status_code(error) == Some(409));
+        let moving = if is_stale { Next::OnChange } else { self.relocate(&mut cluster).await? };
+        outcome.map(|next| next.min(expiry).min(moving))
+    }
+
+    /// `status` is what the placer has said.
+    async fn host(&self, cluster: &mut Cluster, status: ClusterStatus) -> Result<Next> {
+        *cluster = self.management.clusters.add_finalizer(cluster, FINALIZER).await?;
+        let mut seen = Seen { public_endpoint: self.sites.public_endpoint(), ..Seen::default() };
+        let outcome = self.converge(cluster, status, &mut seen).await;
         seen.failure = outcome
             .as_ref()
             .err()
             .filter(|error| slipway_operator::status_code(error) != Some(409))
             .map(|error| Finding::no("Failed", describe(error)));
-        let status = status::of_living(&cluster, &self.management, &seen);
-        // A cluster that never starts expires like any other.
-        let next = self.expire(&self.management.clusters.set_status(&cluster, status).await?).await?;
-        outcome.map(|()| next.min(seen.next()))
+        let status = status::of_living(cluster, &self.management, &seen);
+        *cluster = self.management.clusters.set_status(cluster, status).await?;
+        // After a move to this Slipway, the control plane has taken the port over.
+        if seen.plane.iter().flat_map(|plane| &plane.status).any(|own| own.control_plane_endpoint.is_some()) {
+            self.fronts.lock().remove(&Key::of(&*cluster));
+        }
+        outcome.map(|()| seen.next())
     }
 
     /// Records the id before anything is made that bears it.
-    async fn identify(&self, cluster: &Cluster) -> Result<Cluster> {
-        let mut status = cluster.status.clone().unwrap_or_default();
+    async fn identify(&self, cluster: &Cluster, mut status: ClusterStatus) -> Result<Cluster> {
         if let Some(retained) = cluster.annotations().get(annotation::RECOVER).filter(|_| status.id.is_none()) {
             ensure!(
                 !cluster.spec.is_attached(),
@@ -136,11 +184,12 @@ impl Clusters {
         self.management.clusters.set_status(cluster, status).await
     }
 
-    async fn converge(&self, cluster: &mut Cluster, seen: &mut Seen) -> Result<()> {
+    async fn converge(&self, cluster: &mut Cluster, status: ClusterStatus, seen: &mut Seen) -> Result<()> {
         if let Some(staged) = cluster.annotations().get(annotation::RESTORE).cloned() {
+            *cluster = self.management.clusters.set_status(cluster, status).await?;
             return self.restore(cluster, &staged, seen).await;
         }
-        *cluster = self.identify(cluster).await?;
+        *cluster = self.identify(cluster, status).await?;
         if let Some(reference) = cluster.spec.kubeconfig_secret_ref.clone() {
             return self.attach(cluster, &reference, seen).await;
         }
@@ -150,7 +199,7 @@ impl Clusters {
             return Ok(());
         };
         let rests =
-            |cluster: &Cluster| plane.is_asleep() || (cluster.spec.is_asleep() && cluster.reason() == FALLING_ASLEEP);
+            |cluster: &Cluster| plane.is_asleep() || (cluster.is_to_sleep() && cluster.reason() == FALLING_ASLEEP);
         if !rests(cluster) {
             self.keep_awake(cluster, &plane, seen).await?;
         }
@@ -174,7 +223,7 @@ impl Clusters {
             self.stop_controllers(&Key::of(&*cluster)).await;
         }
         match (seen.scope.clone(), session) {
-            (scope, _) if cluster.spec.is_asleep() => self.begin_to_sleep(cluster, scope.as_deref(), seen).await,
+            (scope, _) if cluster.is_to_sleep() => self.begin_to_sleep(cluster, scope.as_deref(), seen).await,
             (Some(scope), Some(session)) => self.idle(cluster, &scope, &session, seen).await,
             _ => Ok(()),
         }
@@ -213,7 +262,9 @@ impl Clusters {
 
     async fn forget(&self, key: &Key) {
         self.links.lock().remove(key);
-        self.copying.lock().remove(key);
+        self.fronts.lock().remove(key);
+        self.copying.forget(key);
+        self.shipping.forget(key);
         self.stop_controllers(key).await;
     }
 
@@ -223,43 +274,8 @@ impl Clusters {
         running.task.abort();
         let _ = running.task.await;
     }
-
-    async fn ensure_kubeconfig(&self, cluster: &Cluster, plane: &TenantControlPlane) -> Result<()> {
-        let context = names::context(&cluster.namespace().unwrap_or_default(), &cluster.name_any());
-        let Some(text) = self.planes.kubeconfig(plane, &context).await? else { return Ok(()) };
-        let (key, content) = (kubeconfig_key(cluster), ByteString(text.into_bytes()));
-        let stored = self.kubeconfigs.get(&key);
-        if stored
-            .as_ref()
-            .is_some_and(|stored| stored.data.as_ref().and_then(|data| data.get(KUBECONFIG_KEY)) == Some(&content))
-        {
-            return Ok(());
-        }
-        if stored.is_none() {
-            let is_ours = |secret: Secret| {
-                secret.owner_references().iter().any(|owner| Some(&owner.uid) == cluster.metadata.uid.as_ref())
-            };
-            ensure!(
-                self.kubeconfigs.fetch(&key).await?.is_none_or(is_ours),
-                "Secret {key} is someone else's; delete it, or name the cluster differently"
-            );
-        }
-        let metadata = ObjectMeta {
-            name: Some(key.name),
-            namespace: Some(key.namespace),
-            labels: Some([(label::CLUSTER_ID.to_owned(), plane.name_any())].into()),
-            owner_references: cluster.controller_owner_ref(&()).map(|owner| vec![owner]),
-            ..ObjectMeta::default()
-        };
-        let data = Some([(KUBECONFIG_KEY.to_owned(), content)].into());
-        self.kubeconfigs.apply(&Secret { metadata, data, ..Secret::default() }).await.map(drop)
-    }
 }
 
 fn is_plane_of(plane: &TenantControlPlane, cluster: &Cluster) -> bool {
     plane.annotations().get(annotation::CLUSTER_UID) == cluster.metadata.uid.as_ref()
-}
-
-fn kubeconfig_key(cluster: &Cluster) -> Key {
-    Key::new(&cluster.namespace().unwrap_or_default(), &names::kubeconfig_secret(&cluster.name_any()))
 }

@@ -5,6 +5,7 @@ use kube::ResourceExt;
 use serde_json::json;
 use slipway_api::names::annotation;
 use slipway_api::{Cluster, TenantControlPlane};
+use slipway_operator::difference;
 
 use super::{Clusters, is_plane_of};
 use crate::blueprint::{Blueprint, owned_by};
@@ -29,7 +30,7 @@ impl Clusters {
         let (blueprint, existing) =
             (Blueprint { management: &self.management, planes: &self.planes }, self.planes.objects.get(&plane_key(id)));
         // One that runs is stopped only once its machines have gone.
-        let is_to_stop = cluster.spec.is_asleep() || cluster.annotations().contains_key(annotation::RESTORE);
+        let is_to_stop = cluster.is_to_sleep() || cluster.annotations().contains_key(annotation::RESTORE);
         let is_asleep = is_to_stop && existing.as_ref().is_none_or(|plane| plane.is_asleep());
         let mut annotations = owned_by(cluster);
         annotations.insert(annotation::ASLEEP, is_asleep.then(|| true.to_string()));
@@ -41,11 +42,8 @@ impl Clusters {
             {
                 return Ok(Some((*plane).clone()));
             }
-            let addons = json!({"coreDNS": spec.addons.core_dns, "kubeProxy": spec.addons.kube_proxy, "flannel": spec.addons.flannel});
-            let patch = json!({
-                "metadata": {"annotations": annotations},
-                "spec": {"addons": addons, "kubernetes": {"version": spec.kubernetes.version}, "dataStore": spec.data_store},
-            });
+            let patch =
+                json!({"metadata": {"annotations": annotations}, "spec": difference(&json!(plane.spec), &json!(spec))});
             return self.planes.objects.patch(&plane, patch).await.map(Some);
         }
 

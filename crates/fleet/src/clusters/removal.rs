@@ -15,7 +15,8 @@ use slipway_api::{Cluster, TenantControlPlane};
 use slipway_control_plane::RETAINED;
 use slipway_operator::{Key, Next};
 
-use super::{Clusters, is_plane_of, kubeconfig_key};
+use super::kubeconfig::kubeconfig_key;
+use super::{Clusters, is_plane_of};
 use crate::{cluster_of, plane_key, status};
 
 /// Timers stand still while the machine is suspended, and a time to live does not.
@@ -30,13 +31,20 @@ impl Clusters {
             return Ok(if cluster.spec.is_asleep() { Next::OnChange } else { Next::After(left.min(LONGEST_TIMER)) });
         }
         tracing::info!(cluster = %Key::of(cluster), "deleting a cluster whose ttl is over");
+        // Only its workspace's limit can end the life of such a Cluster.
+        if cluster.spec.deletion_policy == DeletionPolicy::Refuse {
+            let retain = json!({"spec": {"deletionPolicy": DeletionPolicy::Retain}});
+            let wish = if cluster.spec.is_attached() { json!({"spec": {"deletionPolicy": null}}) } else { retain };
+            return self.management.clusters.patch(cluster, wish).await.map(|_| Next::OnChange);
+        }
         // Not if the ttl has been extended meanwhile.
         self.management.clusters.delete_unchanged(cluster).await.map(|()| Next::OnChange)
     }
 
     pub(super) async fn delete(&self, cluster: &Cluster) -> Result<()> {
         self.forget(&Key::of(cluster)).await;
-        if let Some(waiting_for) = self.release_own(cluster).await? {
+        let elsewhere = self.delete_copy(cluster).await?;
+        if let Some(waiting_for) = self.release_own(cluster).await?.or(elsewhere) {
             let status = status::of_deleted(cluster, waiting_for);
             return self.management.clusters.set_status(cluster, status).await.map(drop);
         }
@@ -58,7 +66,7 @@ impl Clusters {
 
     /// Takes one step in removing all that bears an id, and says what it then waits for, if anything.
     /// A deletion that should have been refused, and has got this far, retains the data.
-    async fn release(&self, id: &str, policy: DeletionPolicy) -> Result<Option<String>> {
+    pub(super) async fn release(&self, id: &str, policy: DeletionPolicy) -> Result<Option<String>> {
         if let Some(waiting_for) = self.terminate_machines(id).await? {
             return Ok(Some(waiting_for));
         }

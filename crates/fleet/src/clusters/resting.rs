@@ -75,7 +75,7 @@ impl Clusters {
             Some(cause) => Finding::no(FALLING_ASLEEP, cause),
             None => Finding::no(ASLEEP, "it is asleep, and a request wakes it"),
         });
-        if waiting_for.is_none() && is_time_to_wake(cluster) {
+        if waiting_for.is_none() && cluster.spec.is_asleep() && is_time_to_wake(cluster) {
             tracing::info!(cluster = %Key::of(&*cluster), "waking it for a CronJob");
             *cluster = self.management.clusters.patch(cluster, sleep::waking()).await?;
         }
@@ -125,8 +125,10 @@ impl Clusters {
         loop {
             tokio::time::sleep(Duration::from_secs(1)).await;
             let has_expired = |cluster: &Cluster| cluster.expires_at().is_some_and(|end| end <= Timestamp::now());
-            let is_due =
-                |cluster: &Cluster| cluster.spec.is_asleep() && (is_time_to_wake(cluster) || has_expired(cluster));
+            let is_due = |cluster: &Cluster| {
+                cluster.spec.is_asleep()
+                    && (has_expired(cluster) || is_time_to_wake(cluster) && cluster.remote_site().is_none())
+            };
             self.management.clusters.select(is_due).iter().for_each(|cluster| self.queue.poke(Key::of(&**cluster)));
         }
     }

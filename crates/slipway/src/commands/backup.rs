@@ -8,11 +8,12 @@ use slipway_backup::{Passphrase, Sealer};
 use tempfile::NamedTempFile;
 
 use crate::BadInput;
-use crate::cli::{self, Namespace};
+use crate::cli;
 use crate::connection::{Connection, Need};
 use crate::output::{self, Output};
 use crate::places::Places;
 use crate::transfers::{Job, client};
+use crate::within::Within;
 
 const LARGEST_PASSPHRASE_FILE: u64 = 4096;
 
@@ -22,7 +23,7 @@ pub struct Options {
     #[arg(value_parser = cli::label)]
     name: Option<String>,
     #[command(flatten)]
-    within: Namespace,
+    within: Within,
     /// The file to write. One that is there is replaced, once the backup is whole
     #[arg(long, value_name = "FILE")]
     to: PathBuf,
@@ -59,7 +60,8 @@ pub async fn run(places: &Places, options: Options) -> Result<()> {
     let (passphrase, path) = (options.encryption.passphrase()?, options.to);
     let partial = beside(&path).map_err(|error| BadInput(format!("cannot write {}: {error}", path.display())))?;
     let (connection, is_encrypted) = (Connection::open(places, Need::Controllers).await?, passphrase.is_some());
-    let job = Job::BackUp(options.name.clone().map(|name| [options.within.namespace, name]));
+    let namespace = options.within.namespace(&connection).await?;
+    let job = Job::BackUp(options.name.clone().map(|name| [namespace, name]));
     let receive = move |backup: &mut dyn Read| {
         let mut sealer = Sealer::new(partial, passphrase.as_ref())?;
         let verified = slipway_backup::verify(Tee(backup, &mut sealer))?;

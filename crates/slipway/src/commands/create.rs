@@ -13,7 +13,8 @@ use slipway_api::cluster::{NODES_AVAILABLE, Phase, STARTING};
 use slipway_api::condition::{self, READY};
 use slipway_api::duration::Span;
 use slipway_api::names::annotation;
-use slipway_api::quantity::{self, Resources};
+use slipway_api::placing::SITE_UNREACHABLE;
+use slipway_api::quantity::Resources;
 use slipway_api::sleep::SleepState;
 use slipway_fleet::Access;
 use slipway_operator::Key;
@@ -38,7 +39,7 @@ pub struct Options {
     #[arg(long, value_parser = cli::release)]
     version: Option<&'static Release>,
     /// The most that its machines may have together, such as cpu=8,memory=16Gi,nodes=3
-    #[arg(long, value_name = "RESOURCE=AMOUNT", value_delimiter = ',', value_parser = limit)]
+    #[arg(long, value_name = "RESOURCE=AMOUNT", value_delimiter = ',', value_parser = cli::limit)]
     limits: Vec<(String, i64)>,
     /// Delete it this long after its creation, such as 2h30m
     #[arg(long, value_name = "DURATION", value_parser = cli::span)]
@@ -71,23 +72,15 @@ pub struct Options {
     waiting: Waiting,
 }
 
-fn limit(text: &str) -> Result<(String, i64), String> {
-    let known = [quantity::CPU, quantity::MEMORY, quantity::NODES];
-    let (resource, amount) = text
-        .split_once('=')
-        .filter(|(resource, _)| known.contains(resource))
-        .ok_or("write cpu=, memory= or nodes= and an amount")?;
-    Ok((resource.to_owned(), quantity::parse(resource, amount).map_err(|error| error.to_string())?))
-}
-
 pub async fn run(places: &Places, options: Options) -> Result<()> {
-    let access = options.attach.as_ref().map(|path| attach::read(path, options.context.as_deref())).transpose()?;
-    let (connection, key, began) =
-        (Connection::open(places, Need::Controllers).await?, options.cluster.key(), Instant::now());
+    let access =
+        options.attach.as_ref().map(|path| attach::read(path, options.context.as_deref(), "attach")).transpose()?;
+    let (connection, began) = (Connection::open(places, Need::Controllers).await?, Instant::now());
+    let key = options.cluster.key(&connection).await?;
     let time_left = || options.waiting.timeout.saturating_sub(began.elapsed());
     let created = loop {
         match connection.clusters(&key.namespace).get_opt(&key.name).await? {
-            None => match create(&connection, &options, access.as_ref()).await {
+            None => match create(&connection, &key, &options, access.as_ref()).await {
                 Err(error) if slipway_operator::status_code(&error) == Some(409) => {}
                 other => break other.with_context(|| format!("cannot create cluster {}", key.name))?,
             },
@@ -124,8 +117,8 @@ pub async fn run(places: &Places, options: Options) -> Result<()> {
 }
 
 /// It sends only what the user chose, and leaves the defaults to the server.
-async fn create(connection: &Connection, options: &Options, access: Option<&Access>) -> Result<Cluster> {
-    let Key { namespace, name } = options.cluster.key();
+async fn create(connection: &Connection, key: &Key, options: &Options, access: Option<&Access>) -> Result<Cluster> {
+    let Key { namespace, name } = key.clone();
     let limits = Some(Resources(options.limits.iter().cloned().collect())).filter(|limits| !limits.is_empty());
     let version = options.version.map(|release| release.version);
     let mut manifest = json!({
@@ -156,12 +149,12 @@ async fn create(connection: &Connection, options: &Options, access: Option<&Acce
     manifest["spec"].as_object_mut().into_iter().for_each(|spec| spec.retain(|_, value| !value.is_null()));
     let request = Request::new(Cluster::url_path(&(), Some(&namespace)))
         .create(&PostParams::default(), manifest.to_string().into())?;
-    let cluster = match connection.client.request(request).await {
+    let cluster: Cluster = match connection.client.request(request).await {
         Err(kube::Error::Api(status)) if status.code == 422 => return Err(BadInput(status.message).into()),
         other => other?,
     };
-    if let Some(access) = access {
-        attach::store(connection, &cluster, access).await?;
+    if let Some((access, reference)) = access.zip(cluster.spec.kubeconfig_secret_ref.as_ref()) {
+        attach::store(connection, cluster.owner_ref(&()), &namespace, reference, access).await?;
     }
     Ok(cluster)
 }
@@ -187,8 +180,11 @@ pub async fn until_ready(
             (step, step_began) = (waiting_for(&cluster), Instant::now());
             progress(&step);
         }
-        let has_failed = condition::find(cluster.conditions(), READY)
-            .is_some_and(|ready| ready.reason == "Failed" || (cluster.spec.is_attached() && ready.reason != STARTING));
+        let needs_no_start = cluster.spec.is_attached() || cluster.site().is_none();
+        let has_failed = condition::find(cluster.conditions(), READY).is_some_and(|ready| {
+            ["Failed", SITE_UNREACHABLE].contains(&ready.reason.as_str())
+                || (needs_no_start && ready.reason != STARTING)
+        });
         ensure!(began.elapsed() < limit, "cluster {} is not ready in time: {}", key.name, waiting_for(&cluster));
         ensure!(
             !has_failed || step_began.elapsed() < FAILURE_LIMIT,

@@ -11,6 +11,7 @@ use slipway_api::cluster::DeletionPolicy;
 use slipway_api::names::{self, annotation};
 use slipway_operator::Key;
 
+use super::site::Abandon;
 use crate::cli::{self, Named};
 use crate::connection::{Connection, Need, waiting_for};
 use crate::contexts::Contexts;
@@ -28,6 +29,8 @@ pub struct Options {
     /// NAME is the id of a deleted cluster's retained data, which is destroyed
     #[arg(long)]
     retained: bool,
+    #[command(flatten)]
+    abandon: Abandon,
     /// On a terminal, do not ask before volumes are destroyed
     #[arg(short, long)]
     yes: bool,
@@ -42,13 +45,13 @@ pub struct Options {
 }
 
 pub async fn run(places: &Places, options: Options) -> Result<()> {
-    let (connection, key) = (Connection::open(places, Need::Controllers).await?, options.cluster.key());
-    let mut was_attached = false;
+    let connection = Connection::open(places, Need::Controllers).await?;
+    let (key, mut was_attached, mut site) = (options.cluster.key(&connection).await?, false, None);
     let (found, retained) = match options.retained {
         true => (destroy_retained(&connection, &key, &options).await?, None),
         false => match connection.clusters(&key.namespace).get_opt(&key.name).await? {
             Some(cluster) => {
-                was_attached = cluster.spec.is_attached();
+                (was_attached, site) = (cluster.spec.is_attached(), cluster.remote_site().map(str::to_owned));
                 (true, delete(&connection, &cluster, &options).await?)
             }
             None => (false, None),
@@ -67,7 +70,9 @@ pub async fn run(places: &Places, options: Options) -> Result<()> {
         true => format!("{subject} is deleted"),
     };
     ensure!(found || options.ignore_not_found, "{text}; see `slipway list`");
-    if let Some(id) = &retained {
+    if let Some((id, site)) = retained.as_ref().zip(site) {
+        text += &format!("; its data is kept at site {site}, where `slipway list` shows it as {id}");
+    } else if let Some(id) = &retained {
         text += &format!(
             "; its data is kept, and `slipway create {} -n {} --recover {id}` brings it back",
             key.name, key.namespace
@@ -92,6 +97,10 @@ async fn delete(connection: &Connection, cluster: &Cluster, options: &Options) -
             confirm(&format!("deleting cluster {} destroys the data of its {volumes} volume(s)", key.name), options)?;
         }
         _ => {}
+    }
+    if let Some(site) = options.abandon.site_of(connection, cluster).await? {
+        let order = json!({"metadata": {"uid": cluster.uid(), "annotations": {annotation::ABANDON_SITE: site}}});
+        connection.clusters(&key.namespace).patch(&key.name, &PatchParams::default(), &Patch::Merge(order)).await?;
     }
     let this_one = DeleteParams::default().preconditions(Preconditions { uid: cluster.uid(), resource_version: None });
     match connection.clusters(&key.namespace).delete(&key.name, &this_one).await {

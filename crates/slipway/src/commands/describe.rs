@@ -26,11 +26,17 @@ pub struct Options {
 
 pub async fn run(places: &Places, options: Options) -> Result<()> {
     let connection = Connection::open(places, Need::Api).await?;
-    let mut cluster = connection.cluster(&options.cluster.key()).await?;
+    let mut cluster = connection.cluster(&options.cluster.key(&connection).await?).await?;
     let of_cluster =
         ListParams::default().labels(&format!("{}={}", label::CLUSTER_ID, cluster.id().unwrap_or_default()));
-    let mut machines =
-        Api::<Machine>::namespaced(connection.client.clone(), SYSTEM_NAMESPACE).list(&of_cluster).await?.items;
+    let (mut machines, absence) = match Api::<Machine>::namespaced(connection.client.clone(), SYSTEM_NAMESPACE)
+        .list(&of_cluster)
+        .await
+    {
+        _ if cluster.remote_site().is_some() => (Vec::new(), "Its Site knows its machines."),
+        Err(kube::Error::Api(status)) if status.is_forbidden() => (Vec::new(), "Only administrators see its machines."),
+        listed => (listed?.items, "No machines. They appear when pods need them."),
+    };
     machines
         .iter_mut()
         .map(|machine| &mut machine.metadata)
@@ -40,7 +46,7 @@ pub async fn run(places: &Places, options: Options) -> Result<()> {
     let mut obstacles = obstacles(&cluster, &machines);
     obstacles.extend(slipway_host::full_disk(&places.state_dir).filter(|_| places.kubeconfig.is_none()));
     options.output.print(
-        render(&cluster, &machines, &obstacles)?,
+        render(&cluster, &machines, absence, &obstacles)?,
         json!({"cluster": cluster, "machines": machines, "waitingFor": obstacles}),
     )
 }
@@ -63,11 +69,18 @@ fn obstacles(cluster: &Cluster, machines: &[Machine]) -> Vec<String> {
     all
 }
 
-fn render(cluster: &Cluster, machines: &[Machine], obstacles: &[String]) -> Result<String> {
+/// `absence` says why there are no machines.
+fn render(cluster: &Cluster, machines: &[Machine], absence: &str, obstacles: &[String]) -> Result<String> {
     let (status, mut text) = (cluster.status.clone().unwrap_or_default(), String::new());
     let or = |list: Vec<String>, otherwise: &str| if list.is_empty() { otherwise.to_owned() } else { list.join(", ") };
     let limits =
-        cluster.spec.limits.0.iter().map(|(name, amount)| format!("{name} {}", quantity::format(name, *amount)));
+        cluster.limits().0.into_iter().map(|(name, amount)| format!("{name} {}", quantity::format(&name, amount)));
+    let decision = status.decision.unwrap_or_default();
+    let choice = decision.location.map(|location| format!(", in Location {location}")).unwrap_or_default()
+        + &decision.placement.map(|placement| format!(", by Placement {placement}")).unwrap_or_default();
+    let site = status.moving.map_or(status.site.clone(), |moving| {
+        Some(format!("{}, moving to {}", status.site.unwrap_or_default(), moving.to))
+    });
     let expiry = cluster.expires_at().map(|end| format!(", at {end} by its ttl")).unwrap_or_default();
     let attached =
         cluster.spec.kubeconfig_secret_ref.as_ref().map(|secret| ("Attached", format!("by Secret {}", secret.name)));
@@ -88,6 +101,8 @@ fn render(cluster: &Cluster, machines: &[Machine], obstacles: &[String]) -> Resu
     let usual = [
         ("Name", cluster.name_any()),
         ("Namespace", cluster.namespace().unwrap_or_default()),
+        ("Workspace", status.workspace.map(String::from).unwrap_or_default()),
+        ("Site", site.unwrap_or_else(|| "none yet".to_owned()) + &choice),
         ("ID", status.id.unwrap_or_default()),
         ("Phase", format!("{:?}", status.phase)),
         ("Version", cluster.version().to_owned()),
@@ -107,6 +122,10 @@ fn render(cluster: &Cluster, machines: &[Machine], obstacles: &[String]) -> Resu
     let conditions =
         status.conditions.into_iter().map(|condition| [condition.type_, condition.status, condition.reason]);
     writeln!(text, "\n{}\n", output::table(["CONDITION", "STATUS", "REASON"], conditions))?;
+    if !decision.rejected_sites.is_empty() {
+        let rows = decision.rejected_sites.into_iter().map(|rejection| [rejection.name, rejection.reason]);
+        writeln!(text, "{}\n", output::table(["REJECTED SITE", "REASON"], rows))?;
+    }
 
     let row = |machine: &Machine| {
         let status = machine.status.clone().unwrap_or_default();
@@ -122,7 +141,7 @@ fn render(cluster: &Cluster, machines: &[Machine], obstacles: &[String]) -> Resu
         ]
     };
     match machines {
-        [] => text.push_str("No machines. They appear when pods need them."),
+        [] => text.push_str(absence),
         _ => text.push_str(&output::table(
             ["MACHINE", "TYPE", "PHASE", "ADDRESS", "AN HOUR", "AGE"],
             machines.iter().map(row),

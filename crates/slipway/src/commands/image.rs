@@ -2,7 +2,7 @@ use std::fs::File;
 use std::io::{IsTerminal, Read};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use clap::{Args, Subcommand};
 use serde_json::json;
 use slipway_registry::Name;
@@ -38,9 +38,14 @@ fn tagged_name(text: &str) -> Result<Name, String> {
 }
 
 pub async fn run(places: &Places, Command::Load(options): Command) -> Result<()> {
-    let (key, file) = (options.cluster.key(), options.file.display());
+    let file = options.file.display();
     let archive = open(&options.file).map_err(|error| BadInput(format!("cannot load {file}: {error}")))?;
-    let cluster = Connection::open(places, Need::Controllers).await?.cluster(&key).await?;
+    let connection = Connection::open(places, Need::Controllers).await?;
+    let key = options.cluster.key(&connection).await?;
+    let cluster = connection.cluster(&key).await?;
+    if let Some(site) = cluster.remote_site() {
+        bail!("cluster {} is at site {site}; images are loaded on the machine that its nodes are on", key.name);
+    }
     ensure!(!cluster.spec.is_attached(), "cluster {} is attached, and has no local nodes to take images", key.name);
     let cluster_id = cluster.id().filter(|_| cluster.metadata.deletion_timestamp.is_none());
     let cluster_id =

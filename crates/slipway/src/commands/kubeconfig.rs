@@ -5,12 +5,12 @@ use serde_json::{Value, json};
 use slipway_api::names;
 use slipway_operator::Key;
 
-use crate::cli::{self, Namespace};
 use crate::connection::{self, Connection, Need};
 use crate::contexts::Contexts;
 use crate::output::Output;
 use crate::places::Places;
-use crate::{BadInput, contexts};
+use crate::within::Within;
+use crate::{BadInput, cli, contexts};
 
 #[derive(Args)]
 pub struct Options {
@@ -18,9 +18,9 @@ pub struct Options {
     #[arg(value_parser = cli::label)]
     name: Option<String>,
     #[command(flatten)]
-    within: Namespace,
-    /// Name this address instead of the cluster's own, such as that of the port for all clusters
-    #[arg(long, value_name = "HOST:PORT", requires = "name")]
+    within: Within,
+    /// Name this address instead of its own, such as that of the port for all clusters
+    #[arg(long, value_name = "HOST:PORT")]
     server: Option<Authority>,
     /// Add it to your own kubeconfig as the current context, instead of printing it
     #[arg(long)]
@@ -34,7 +34,7 @@ pub async fn run(places: &Places, options: Options) -> Result<()> {
         !options.merge || options.name.is_some() || connection::management_kubeconfig(places)?.1,
         BadInput("with no name, --merge takes only the kubeconfig of a state directory".to_owned())
     );
-    let mut text = text_of(places, options.name.as_deref(), &options.within).await?;
+    let (mut text, context) = text_of(places, options.name.as_deref(), &options.within).await?;
     let mut kubeconfig: Value = serde_saphyr::from_str(&text)?;
     if let Some(server) = &options.server {
         kubeconfig["clusters"][0]["cluster"]["server"] = json!(format!("https://{server}"));
@@ -43,19 +43,19 @@ pub async fn run(places: &Places, options: Options) -> Result<()> {
     if !options.merge {
         return options.output.print(text.trim_end(), kubeconfig);
     }
-    let context =
-        &options.name.map_or_else(|| "slipway".to_owned(), |name| names::context(&options.within.namespace, &name));
-    let file = Contexts::of(places)?.merge(&kubeconfig, context)?;
+    let file = Contexts::of(places)?.merge(&kubeconfig, &context)?;
     options.output.print(
         format_args!("context {context} is now the current one in {}", file.display()),
         json!({"context": context, "file": file}),
     )
 }
 
-/// A cluster's kubeconfig, or with no name the management API's.
-pub async fn text_of(places: &Places, name: Option<&str>, within: &Namespace) -> Result<String> {
-    match name {
-        Some(name) => Connection::open(places, Need::Api).await?.kubeconfig(&Key::new(&within.namespace, name)).await,
-        None => contexts::yaml(&connection::management_kubeconfig(places)?.0),
-    }
+/// A cluster's kubeconfig, or with no name the management API's; and the name of its context among others.
+pub async fn text_of(places: &Places, name: Option<&str>, within: &Within) -> Result<(String, String)> {
+    let Some(name) = name else {
+        return Ok((contexts::yaml(&connection::management_kubeconfig(places)?.0)?, "slipway".to_owned()));
+    };
+    let connection = Connection::open(places, Need::Api).await?;
+    let namespace = within.namespace(&connection).await?;
+    Ok((connection.kubeconfig(&Key::new(&namespace, name)).await?, names::context(&namespace, name)))
 }

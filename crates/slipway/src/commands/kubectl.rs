@@ -11,8 +11,10 @@ use clap::Args;
 use rustix::fs::{MemfdFlags, memfd_create};
 use slipway_programs::Release;
 
-use crate::cli::{self, Namespace};
+use crate::cli;
+use crate::connection::{Connection, Need};
 use crate::places::{KUBECTL_LINK, Places};
+use crate::within::Within;
 
 #[derive(Args)]
 pub struct Options {
@@ -20,7 +22,7 @@ pub struct Options {
     #[arg(long, value_name = "NAME", value_parser = cli::label)]
     cluster: Option<String>,
     #[command(flatten)]
-    within: Namespace,
+    within: Within,
     /// kubectl's own arguments
     #[arg(last = true, value_name = "ARGS")]
     arguments: Vec<OsString>,
@@ -33,11 +35,15 @@ pub fn program(places: &Places) -> Result<PathBuf> {
 
 pub async fn run(places: &Places, options: Options) -> Result<()> {
     let kubectl = program(places)?;
-    let kubeconfig = super::kubeconfig::text_of(places, options.cluster.as_deref(), &options.within).await?;
+    let (kubeconfig, _) = super::kubeconfig::text_of(places, options.cluster.as_deref(), &options.within).await?;
+    let mut command = Command::new(&kubectl);
+    if options.cluster.is_none() && options.within.is_given() {
+        command.args(["--namespace", &options.within.namespace(&Connection::open(places, Need::Api).await?).await?]);
+    }
     // In memory, so that no copy of the key is left on disk.
     let mut file = File::from(memfd_create("kubeconfig", MemfdFlags::empty())?);
     file.write_all(kubeconfig.as_bytes())?;
     let path = format!("/proc/{}/fd/{}", std::process::id(), file.as_raw_fd());
-    Err(Command::new(&kubectl).args(options.arguments).env("KUBECONFIG", path).exec())
+    Err(command.args(options.arguments).env("KUBECONFIG", path).exec())
         .with_context(|| format!("cannot run {}", kubectl.display()))
 }

@@ -4,25 +4,27 @@ use kube::api::ListParams;
 use kube::{Api, ResourceExt};
 use serde_json::json;
 use slipway_api::Cluster;
+use slipway_api::workspace::Path;
 
-use crate::cli;
 use crate::connection::{Connection, Need};
 use crate::output::{self, Output};
 use crate::places::Places;
 use crate::retained::Retained;
+use crate::within::Within;
 
 #[derive(Args)]
 pub struct Options {
-    /// Only this namespace of the management API
-    #[arg(short, long, value_parser = cli::label)]
-    namespace: Option<String>,
+    #[command(flatten)]
+    within: Within,
     #[command(flatten)]
     output: Output,
 }
 
 pub async fn run(places: &Places, options: Options) -> Result<()> {
     let connection = Connection::open(places, Need::Api).await?;
-    let namespace = options.namespace.as_deref();
+    let is_narrowed = options.within.is_given() || connection.home().is_some_and(|home| home != Path::root().home());
+    let namespace = options.within.namespace(&connection).await?;
+    let namespace = is_narrowed.then_some(namespace.as_str());
     let api = namespace.map_or_else(|| Api::all(connection.client.clone()), |namespace| connection.clusters(namespace));
     let mut clusters = api.list(&ListParams::default()).await?.items;
     clusters.iter_mut().for_each(|cluster| cluster.metadata.managed_fields = None);
@@ -34,12 +36,13 @@ pub async fn run(places: &Places, options: Options) -> Result<()> {
             cluster.namespace().unwrap_or_default(),
             phase,
             version,
+            status.site.unwrap_or_default(),
             status.endpoint.unwrap_or_default(),
             output::age(cluster),
         ]
     };
     let mut text =
-        output::table(["NAME", "NAMESPACE", "PHASE", "VERSION", "ENDPOINT", "AGE"], clusters.iter().map(row));
+        output::table(["NAME", "NAMESPACE", "PHASE", "VERSION", "SITE", "ENDPOINT", "AGE"], clusters.iter().map(row));
     let retained = Retained::all(&connection, namespace).await?;
     if !retained.is_empty() {
         let rows = retained.iter().map(|one| [&one.id, &one.name, &one.namespace, &one.deleted_at].map(String::clone));

@@ -17,6 +17,8 @@ pub mod metal;
 pub mod plan;
 pub mod restore;
 pub mod run;
+pub mod site;
 pub mod sleep;
 pub mod up;
 pub mod upgrade;
+pub mod workspace;

@@ -14,19 +14,22 @@ use kube::{Api, Resource, ResourceExt};
 use serde_json::{Value, json};
 use slipway_api::cluster::{ClusterSpec, DeletionPolicy};
 use slipway_api::kamaji::minor_of;
-use slipway_api::names::annotation::{GATEWAY_PORT, RESTORE};
+use slipway_api::names::annotation::{ABANDON_SITE, GATEWAY_PORT, RESTORE};
+use slipway_api::placing::SITE_UNREACHABLE;
 use slipway_api::{Cluster, DataStore, sleep};
 use slipway_backup::{ClusterRecord, Subject};
 use slipway_operator::{Key, describe};
 
 use super::backup::Encryption;
 use super::create::until_ready;
+use super::site::Abandon;
 use crate::BadInput;
-use crate::cli::{self, Namespace, Waiting};
+use crate::cli::{self, Waiting};
 use crate::connection::{Connection, Need};
 use crate::output;
 use crate::places::Places;
 use crate::transfers::{Job, client, installation};
+use crate::within::Within;
 
 #[derive(Args)]
 pub struct Options {
@@ -39,6 +42,8 @@ pub struct Options {
     /// Overwrite the cluster of this name. Its machines, and all that is not in the backup, go
     #[arg(long, requires = "name")]
     replace: bool,
+    #[command(flatten)]
+    abandon: Abandon,
     #[command(flatten)]
     encryption: Encryption,
     #[command(flatten)]
@@ -60,7 +65,7 @@ pub struct Cloning {
 #[derive(Args)]
 struct Common {
     #[command(flatten)]
-    within: Namespace,
+    within: Within,
     #[command(flatten)]
     waiting: Waiting,
 }
@@ -91,8 +96,8 @@ pub async fn run(places: &Places, options: Options) -> Result<()> {
     };
     let spec: ClusterSpec =
         serde_json::from_value(record.spec.clone()).map_err(|error| unfit(&format!("its spec: {error}")))?;
-    let (connection, key) =
-        (Connection::open(places, Need::Controllers).await?, Key::new(&options.common.within.namespace, name));
+    let connection = Connection::open(places, Need::Controllers).await?;
+    let key = Key::new(&options.common.within.namespace(&connection).await?, name);
     let clusters = connection.clusters(&key.namespace);
     let existing = clusters.get_opt(name).await?;
     let mut wish = match &existing {
@@ -100,6 +105,12 @@ pub async fn run(places: &Places, options: Options) -> Result<()> {
         Some(cluster) => replacement(cluster, record, &spec)?,
         None => new_cluster(&connection, &key, spec).await?,
     };
+    if let Some(cluster) = &existing {
+        let site = options.abandon.site_of(&connection, cluster).await?;
+        let advice = "wait for it, or give --abandon-site to start the backup elsewhere";
+        ensure!(site.is_some() || cluster.reason() != SITE_UNREACHABLE, "its site is out of reach; {advice}");
+        wish["metadata"]["annotations"][ABANDON_SITE] = json!(site);
+    }
     if let Some(port) = free_port(record).filter(|_| existing.is_none()) {
         wish["metadata"]["annotations"][GATEWAY_PORT] = json!(port.to_string());
     }
@@ -117,7 +128,8 @@ pub async fn run(places: &Places, options: Options) -> Result<()> {
 
 pub async fn clone(places: &Places, Cloning { from, new, common }: Cloning) -> Result<()> {
     let (connection, began) = (Connection::open(places, Need::Controllers).await?, Instant::now());
-    let (namespace, key) = (common.within.namespace.clone(), Key::new(&common.within.namespace, &new));
+    let namespace = common.within.namespace(&connection).await?;
+    let key = Key::new(&namespace, &new);
     let original = connection.cluster(&Key::new(&namespace, &from)).await?;
     ensure!(!original.spec.is_attached(), "cluster {from} is attached, so Slipway does not have its data");
     ensure!(

@@ -34,8 +34,8 @@ pub struct Wake {
 }
 
 pub async fn run(places: &Places, Options { common: options, force }: Options) -> Result<()> {
-    let (connection, key, began) =
-        (Connection::open(places, Need::Controllers).await?, options.cluster.key(), Instant::now());
+    let (connection, began) = (Connection::open(places, Need::Controllers).await?, Instant::now());
+    let key = options.cluster.key(&connection).await?;
     let asked = ask(&connection, &key, sleep::sleeping(force)).await?;
     if options.waiting.no_wait {
         return options.waiting.output.print(format_args!("cluster {} is falling asleep", key.name), json!(asked));
@@ -70,8 +70,8 @@ pub async fn run(places: &Places, Options { common: options, force }: Options) -
 }
 
 pub async fn wake(places: &Places, options: Wake) -> Result<()> {
-    let (connection, key, began) =
-        (Connection::open(places, Need::Controllers).await?, options.cluster.key(), Instant::now());
+    let (connection, began) = (Connection::open(places, Need::Controllers).await?, Instant::now());
+    let key = options.cluster.key(&connection).await?;
     let asked = ask(&connection, &key, sleep::waking()).await?;
     if options.waiting.no_wait {
         return options.waiting.output.print(format_args!("cluster {} is waking", key.name), json!(asked));

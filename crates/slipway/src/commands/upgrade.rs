@@ -36,8 +36,8 @@ fn version(text: &str) -> Result<String, &'static str> {
 }
 
 pub async fn run(places: &Places, options: Options) -> Result<()> {
-    let (connection, key, began) =
-        (Connection::open(places, Need::Controllers).await?, options.cluster.key(), Instant::now());
+    let (connection, began) = (Connection::open(places, Need::Controllers).await?, Instant::now());
+    let key = options.cluster.key(&connection).await?;
     let (before, clusters) = (connection.cluster(&key).await?, connection.clusters(&key.namespace));
     let set = async |version: &str| {
         let mut patch = if before.spec.is_asleep() && !options.no_wait { sleep::waking() } else { json!({}) };

@@ -11,9 +11,9 @@ use jiff::Timestamp;
 use kube::api::ListParams;
 use kube::{Api, Client};
 use slipway_api::Cluster;
-use slipway_backup::{Manifest, Reader, Subject};
+use slipway_backup::{Manifest, Subject};
 use slipway_control_plane::{EmbeddedEtcd, check_root_keys, management_keys, set_management_keys};
-use slipway_fleet::transfer;
+use slipway_fleet::transfer::Source;
 use slipway_host::{DATASTORES, files};
 use tokio::runtime::Handle;
 
@@ -38,7 +38,8 @@ impl Embedded {
             (Subject::Installation { api_port: self.api_port, volumes }, management_keys(&self.state_dir)?);
         let mut store = self.etcd.everything().await?;
         store.freeze().await?;
-        transfer::write_backup(&mut *store, &Manifest { taken_at: Timestamp::now(), subject, keys }, out)
+        Source::of_store(store, Manifest { taken_at: Timestamp::now(), subject, keys })
+            .write_backup(out)
             .await
             .map(drop)
     }
@@ -62,9 +63,9 @@ pub async fn load_pending(state_dir: &Path, etcd: &EmbeddedEtcd) -> Result<()> {
     let Some(file) = files::unless_absent(File::open(&path))? else { return Ok(()) };
     let mut store = etcd.everything().await?;
     let load = move || {
-        let mut reader = Reader::new(file)?;
-        Handle::current().block_on(transfer::read_backup(&mut reader, &mut *store, None))?;
-        set_management_keys(&state_dir, reader.manifest.keys)
+        let mut source = Source::of_backup(file)?;
+        Handle::current().block_on(source.copy_to(&mut *store, None))?;
+        set_management_keys(&state_dir, source.manifest.keys)
     };
     tokio::task::spawn_blocking(load).await?.with_context(|| format!("cannot load {}", path.display()))?;
     fs::remove_file(&path)?;

@@ -5,6 +5,7 @@ mod data_stores;
 mod replicas;
 mod sample;
 mod settings;
+mod sites;
 mod sleep;
 mod storage;
 mod takeover;

@@ -152,6 +152,10 @@ impl Pod<'_> {
             files.extend(quota::lock_files(SETTINGS));
             all.push(("authorization-config", format!("{SETTINGS}/{}", quota::LOCK_FILE)));
         }
+        if let Some((file, text)) = self.description.issuer_authority() {
+            files.push((file, text.to_owned()));
+            all.push(("oidc-ca-file", format!("{SETTINGS}/{file}")));
+        }
         if self.description.spec.addons.konnectivity.is_some() {
             let transport = json!({"uds": {"udsName": format!("{SOCKETS}/konnectivity")}});
             let selection = json!({"name": "cluster", "connection": {"proxyProtocol": "GRPC", "transport": transport}});

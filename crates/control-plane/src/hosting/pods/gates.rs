@@ -53,7 +53,7 @@ impl Reconcile for Gates {
             self.porter.forget(&plane.name);
             return Ok(Next::OnChange);
         };
-        let endpoint = cluster.status.as_ref().and_then(|status| status.endpoint.as_deref());
+        let endpoint = cluster.status.as_ref().and_then(|status| status.site_endpoint.as_deref());
         let port = endpoint.and_then(|endpoint| endpoint.rsplit(':').next()?.parse().ok());
         let is_stopping = [FALLING_ASLEEP, ASLEEP, RESTORING].contains(&cluster.reason());
         match port.filter(|_| !is_stopping && self.replicas.is_any_ready(plane)) {

@@ -19,7 +19,8 @@ use slipway_api::TenantControlPlane;
 use slipway_api::kamaji::{
     ByContainer, ControlPlane, Deployment, Hosted, Service, TenantControlPlaneSpec, TenantControlPlaneStatus,
 };
-use slipway_gateway::Porter;
+use slipway_api::names::MANAGEMENT_ID;
+use slipway_gateway::{Forwarder, Porter};
 use slipway_host::{Command, Host, Limits, Mount, NetNamespace, PLANES, Spec, Unit, files};
 use slipway_operator::{Cache, Key};
 use slipway_programs::{Programs, Release, Silent, TRUSTED_AUTHORITIES};
@@ -31,9 +32,8 @@ use super::jail::{FILES, Jail, sandboxed, user_of};
 use super::{Disturbed, Hosting, Place, Progress, obstacle};
 use crate::datastore::EmbeddedEtcd;
 use crate::description::{Component, Description, Flags, Role, flags};
-use crate::management::MANAGEMENT_ID;
 use crate::quota;
-use crate::site::egress;
+use crate::site::{egress, front};
 
 /// For each of a tenant's programs, so that one that is made to grow dies before the host does.
 const TENANT_LIMITS: Limits = Limits { cpus: 1, memory_bytes: 4 << 30 };
@@ -121,7 +121,10 @@ impl Processes {
             limits: is_tenant.then_some(TENANT_LIMITS),
             mounts: self.mounts(plane),
         };
-        let spec = Spec { inputs: plane.pki.digest(), ..sandboxed(&self.host, command, jail) };
+        let spec = Spec {
+            inputs: plane.pki.digest() + plane.issuer_authority().map_or("", |(_, text)| text),
+            ..sandboxed(&self.host, command, jail)
+        };
         self.host.supervisor.ensure(&self.unit(id, component), spec, move || disturbed()).await
     }
 
@@ -155,7 +158,7 @@ impl Processes {
         let lock = description.is_locked().then(|| quota::lock_files("/proc/self/cwd"));
         let lock = lock.iter().flatten().map(|(name, text)| (*name, text.as_str()));
         let egress = has_egress(description).then_some((egress::FILE, egress::CONFIGURATION));
-        for (name, text) in keys.chain(lock).chain(egress) {
+        for (name, text) in keys.chain(lock).chain(egress).chain(description.issuer_authority()) {
             let path = dir.join(name);
             let readable = path.metadata().is_ok_and(|meta| user.is_none_or(|user| meta.gid() == user));
             if !readable || std::fs::read(&path)? != text.as_bytes() {
@@ -186,6 +189,7 @@ fn own_flags(plane: &Description, component: Component) -> Flags {
             let estimates = !plane.version.starts_with("v1.33.");
             all.extend(estimates.then(|| ("feature-gates", "SizeBasedListCostEstimate=false".to_owned())));
             all.extend(has_egress(plane).then(|| ("egress-selector-config-file", egress::FILE.to_owned())));
+            all.extend(plane.issuer_authority().map(|(file, _)| ("oidc-ca-file", file.to_owned())));
             all.extend(plane.is_locked().then(|| ("authorization-config", quota::LOCK_FILE.to_owned())));
             all
         }
@@ -269,6 +273,10 @@ impl Hosting for Processes {
             self.start(description, *component, disturbed.clone()).await?;
         }
         Ok(())
+    }
+
+    fn front(&self, id: &str, port: Option<u16>, all: &Cache<TenantControlPlane>) -> Result<Option<Arc<Forwarder>>> {
+        front::open(port, all, self.porter()?, id).map(Some)
     }
 
     fn admit_clients(&self, description: &Description) {

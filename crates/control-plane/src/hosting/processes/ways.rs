@@ -24,7 +24,7 @@ use crate::site::{Site, egress, front};
 pub struct Ways {
     /// Absent while it sleeps.
     room: Option<Room>,
-    front: Option<Forwarder>,
+    front: Option<Arc<Forwarder>>,
     /// At the site address.
     door: Option<Forwarder>,
 }

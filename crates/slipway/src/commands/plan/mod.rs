@@ -20,7 +20,6 @@ use jiff::Timestamp;
 use serde::Serialize;
 use slipway_autoscaler::{Advice, advise};
 use slipway_catalog::DEFAULT_REGION;
-use slipway_operator::Key;
 
 use self::inputs::Inputs;
 use self::remarks::Skipped;
@@ -29,6 +28,7 @@ use self::supply::Supply;
 use crate::output::Output;
 use crate::places::Places;
 use crate::prices::{self, Prices};
+use crate::within::Within;
 use crate::{BadInput, cli};
 
 #[derive(Args)]
@@ -42,7 +42,7 @@ pub struct Options {
     #[arg(long, value_name = "NAME", value_parser = cli::label, conflicts_with = "context")]
     cluster: Option<String>,
     #[command(flatten)]
-    within: cli::Namespace,
+    within: Within,
     /// Any cluster, by its context in your kubeconfig or in --kubeconfig. It is only listed
     #[arg(long, value_name = "KUBECONTEXT")]
     context: Option<String>,
@@ -75,8 +75,7 @@ pub async fn run(places: &Places, options: Options) -> Result<()> {
 
     let (mut inputs, mut site) = (Inputs::new(), None);
     if let Some(name) = &options.cluster {
-        let (found, client) =
-            Site::open(places, &Key::new(&options.within.namespace, name), &mut inputs.remarks).await?;
+        let (found, client) = Site::open(places, &options.within, name, &mut inputs.remarks).await?;
         live::read(&client, &format!("cluster {name}"), &mut inputs).await?;
         site = Some(found);
     }

@@ -30,6 +30,7 @@ use super::remarks::Remarks;
 use crate::connection::{self, Connection, Need};
 use crate::places::Places;
 use crate::prices::{self, Prices};
+use crate::within::Within;
 
 pub struct Site {
     management: Client,
@@ -46,9 +47,10 @@ pub struct Site {
 
 impl Site {
     /// Also returns a client of the cluster itself.
-    pub async fn open(places: &Places, key: &Key, remarks: &mut Remarks) -> Result<(Self, Client)> {
+    pub async fn open(places: &Places, within: &Within, name: &str, remarks: &mut Remarks) -> Result<(Self, Client)> {
         let management = Connection::open(places, Need::Api).await?;
         let (client, all) = (&management.client, ListParams::default());
+        let key = &Key::new(&within.namespace(&management).await?, name);
         let cluster = management.cluster(key).await?;
         let providers = unless_forbidden(Api::<Provider>::all(client.clone()).list(&all).await, "Provider", remarks)?;
         let providers = providers.map(|list| list.items).unwrap_or_default();
@@ -115,7 +117,7 @@ impl Site {
     }
 
     pub fn class(&self, provider: &str, class: &Value) -> Result<Class> {
-        ensure!(self.cluster.spec.may_use(provider), "Provider {provider} is not in the Cluster's spec.providers");
+        self.cluster.refusal_of(provider).map_or(Ok(()), |refusal| Err(anyhow::Error::msg(refusal)))?;
         if provider == simulated::NAME {
             return Ok(Class::new(provider, self.simulated.offerings(Some(class))?));
         }
@@ -139,7 +141,7 @@ impl Site {
 
     pub fn limits(&self) -> Vec<Limit> {
         let own = self.machines.iter().filter(|machine| Some(machine.spec.cluster_id.as_str()) == self.cluster.id());
-        let most = self.cluster.spec.limits.clone();
+        let most = self.cluster.limits();
         let of_cluster = Limit { owner: "the Cluster".to_owned(), provider: None, most, used: usage(own) };
         let of_provider = |provider: &Provider| {
             let name = provider.name_any();

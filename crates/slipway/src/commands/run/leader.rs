@@ -66,8 +66,12 @@ impl Leader {
             options.gateway_pods.zip(options.gateway).map(|(label, at)| GatewayPods { label, port: at.port() });
         let hosting = Arc::new(Pods::new(&client, options.kine_image, gateway));
         let setup = Setup { hosting, embedded: None, default_data_store: options.data_store };
-        let fleet =
-            Fleet::new(management, setup, SpareSettings { count: options.spares.into(), network: network.subscribe() });
+        let fleet = Fleet::new(
+            management,
+            Cache::all(&client),
+            setup,
+            SpareSettings { count: options.spares.into(), network: network.subscribe() },
+        );
         let etcd = options.etcd.map(|name| OwnEtcd {
             client: client.clone(),
             name,

@@ -14,6 +14,8 @@ use clap::Args;
 use kube::Client;
 use slipway_api::kamaji::DEFAULT_DATA_STORE;
 use slipway_api::names::SYSTEM_NAMESPACE;
+use slipway_control_plane::DirectAccess;
+use slipway_fleet::serve_hubs;
 use slipway_gateway::Porter;
 use slipway_operator::{Election, Key, describe};
 use slipway_pools::Replica;
@@ -47,21 +49,17 @@ pub struct Options {
     /// Serve the AddressPools' load balancers in this host's network, with a record of their addresses in DIR
     #[arg(long, value_name = "DIR")]
     load_balancers: Option<PathBuf>,
-    /// Serve every cluster at this one address, by the TLS server name that its kubeconfig has
+    /// Serve every cluster and any hub at this one address, by TLS server name
     #[arg(long, value_name = "IP:PORT")]
     gateway: Option<SocketAddr>,
     /// The label of Slipway's own pods. A sleeping cluster's Service then leads to their --gateway
-    #[arg(long, value_name = "KEY=VALUE", requires = "gateway", value_parser = pair)]
+    #[arg(long, value_name = "KEY=VALUE", requires = "gateway", value_parser = crate::cli::pair)]
     gateway_pods: Option<(String, String)>,
     /// Keep this many control planes started, so that new clusters with the default settings are ready at once
     #[arg(long, value_name = "COUNT", default_value_t = 0)]
     spares: u8,
     #[arg(skip)]
     metal_dir: PathBuf,
-}
-
-fn pair(text: &str) -> Result<(String, String), &'static str> {
-    text.split_once('=').map(|(key, value)| (key.to_owned(), value.to_owned())).ok_or("write KEY=VALUE")
 }
 
 pub async fn run(places: &places::Options, mut options: Options) -> Result<()> {
@@ -77,7 +75,7 @@ pub async fn run(places: &places::Options, mut options: Options) -> Result<()> {
     let mut replica = options.load_balancers.as_ref().map(|dir| Replica::new(&client, &identity, dir)).transpose()?;
     let porter = Porter::new(&client);
     let listen = |address| porter.listen(address).with_context(|| format!("cannot listen on --gateway {address}"));
-    let _shared_port = options.gateway.map(listen).transpose()?;
+    let shared_port = options.gateway.map(listen).transpose()?;
     let leader = Leader { config, options, holdings: replica.as_ref().map(Replica::holdings) };
     let election = Election {
         client: client.clone(),
@@ -103,6 +101,7 @@ pub async fn run(places: &places::Options, mut options: Options) -> Result<()> {
     };
     tokio::select! {
         () = lead => {}
+        failed = serve_hubs(DirectAccess::new(&client, None), &porter), if shared_port.is_some() => failed?,
         () = forward => {}
         () = porter.clone().run() => {}
         () = slipway_control_plane::tend_gates(&client, porter.clone()) => {}

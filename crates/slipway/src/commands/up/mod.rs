@@ -39,7 +39,7 @@ pub struct Options {
     /// An address of this host, at which machines elsewhere reach their clusters [default: none can]
     #[arg(long, value_name = "IP", value_parser = site_address)]
     site_address: Option<Ipv4Addr>,
-    /// Also serve every cluster at this one address, by the TLS server name that its kubeconfig has
+    /// Also serve every cluster, the management API and any hub at this one address, by TLS server name
     #[arg(long, value_name = "IP:PORT")]
     gateway: Option<SocketAddr>,
     /// Keep this many control planes started, so that new clusters with the default settings are ready at once

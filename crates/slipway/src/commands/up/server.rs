@@ -1,5 +1,6 @@
 //! The embedded Slipway: etcd, the management API and every controller, wired together.
 
+use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -10,8 +11,9 @@ use kube::api::ListParams;
 use slipway_api::Cluster;
 use slipway_api::cluster::Network;
 use slipway_api::kamaji::Hosted;
+use slipway_api::names::MANAGEMENT_ID;
 use slipway_control_plane::{DirectAccess, EmbeddedEtcd, Processes, Setup, start_management_plane};
-use slipway_fleet::{Fleet, SpareSettings};
+use slipway_fleet::{Fleet, SpareSettings, serve_hubs};
 use slipway_gateway::{Forwarder, Porter};
 use slipway_host::{Host, WayOut, files};
 use slipway_operator::{Key, describe};
@@ -70,7 +72,7 @@ impl Server<'_> {
         let chores = async {
             tokio::join!(
                 pools.run(),
-                porter.run(),
+                porter.clone().run(),
                 slipway_metal::run(
                     &connection.client,
                     fleet.management().provider_objects.clone(),
@@ -81,8 +83,10 @@ impl Server<'_> {
             );
             Ok(())
         };
+        let access = transfers.access.clone();
+        let hubs = async { if self.options.gateway.is_some() { serve_hubs(access, &porter).await } else { Ok(()) } };
         tokio::select! {
-            ended = async { tokio::try_join!(fleet.run(), announce, chores) } => ended.and(Err(anyhow!("the controllers have ended"))),
+            ended = async { tokio::try_join!(fleet.run(), announce, chores, hubs) } => ended.and(Err(anyhow!("the controllers have ended"))),
             down = control::serve(listener, local.clone(), transfers) => Ok(down),
         }
     }
@@ -103,6 +107,7 @@ impl Server<'_> {
             installation.save(&places.state_dir)?;
             let network = watch::Sender::new(install::everything(&plane.client, Hosted::AsProcesses).await?);
             let porter = Porter::new(&plane.client);
+            porter.lead_to(MANAGEMENT_ID, (Ipv4Addr::LOCALHOST, installation.api_port).into());
             let listen =
                 |address| porter.listen(address).with_context(|| format!("cannot listen on --gateway {address}"));
             let _shared_port = self.options.gateway.map(listen).transpose()?;
@@ -115,7 +120,12 @@ impl Server<'_> {
             let transfers =
                 Arc::new(Transfers { access: DirectAccess::new(&plane.client, Some(&etcd)), embedded: Some(embedded) });
             let spares = SpareSettings { count: self.options.spares.into(), network: network.subscribe() };
-            let fleet = Fleet::new(management, Setup::embedded(hosting.behind(porter.clone()), etcd), spares);
+            let fleet = Fleet::new(
+                management,
+                porter.sites.clone(),
+                Setup::embedded(hosting.behind(porter.clone()), etcd),
+                spares,
+            );
             anyhow::Ok(Started {
                 fleet,
                 local: local.clone(),

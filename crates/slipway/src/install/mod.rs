@@ -1,5 +1,7 @@
 //! What the management API must have before any controller runs.
 
+mod policies;
+
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -18,13 +20,12 @@ use slipway_provider::Management;
 use tokio::sync::{Notify, watch};
 
 const ADMISSION: &str = "admissionregistration.k8s.io";
-const POLICY: &str = "deletion-policy.slipway.dev";
 const RECHECK: Duration = Duration::from_secs(5);
 
 /// Returns the ranges that new clusters get.
 pub async fn everything(client: &Client, hosted: Hosted) -> Result<Network> {
     let options = &PatchParams::apply(MANAGER).force();
-    let objects = objects().into_iter().filter(|(_, kind, ..)| hosted == Hosted::AsProcesses || *kind != "Namespace");
+    let objects = objects().filter(|(_, kind, ..)| hosted == Hosted::AsProcesses || *kind != "Namespace");
     let objects = objects.map(async |(group, kind, name, mut manifest)| {
         let kind = ApiResource::from_gvk(&GroupVersionKind::gvk(group, "v1", kind));
         (manifest["apiVersion"], manifest["kind"]) = (json!(kind.api_version), json!(kind.kind));
@@ -82,18 +83,13 @@ async fn default_network(hosted: Hosted) -> Result<Network> {
 }
 
 /// Group, kind, name and content.
-fn objects() -> [(&'static str, &'static str, &'static str, Value); 3] {
-    let deletions = json!({"apiGroups": ["slipway.dev"], "apiVersions": ["*"], "resources": ["clusters"], "operations": ["DELETE"]});
-    let refusal = json!({
-        "expression": "oldObject.spec.deletionPolicy != 'Refuse'",
-        "message": "its spec.deletionPolicy is Refuse; set that to Delete or Retain first",
-        "reason": "Forbidden",
+fn objects() -> impl Iterator<Item = (&'static str, &'static str, &'static str, Value)> {
+    let policies = policies::all().into_iter().flat_map(|(name, spec)| {
+        let binding = json!({"policyName": name, "validationActions": ["Deny"]});
+        [
+            (ADMISSION, "ValidatingAdmissionPolicy", name, json!({"spec": spec})),
+            (ADMISSION, "ValidatingAdmissionPolicyBinding", name, json!({"spec": binding})),
+        ]
     });
-    let policy = json!({"matchConstraints": {"resourceRules": [deletions]}, "validations": [refusal]});
-    let binding = json!({"policyName": POLICY, "validationActions": ["Deny"]});
-    [
-        ("", "Namespace", SYSTEM_NAMESPACE, json!({})),
-        (ADMISSION, "ValidatingAdmissionPolicy", POLICY, json!({"spec": policy})),
-        (ADMISSION, "ValidatingAdmissionPolicyBinding", POLICY, json!({"spec": binding})),
-    ]
+    [("", "Namespace", SYSTEM_NAMESPACE, json!({}))].into_iter().chain(policies)
 }
