@@ -6,6 +6,7 @@ mod forwarding;
 mod measure;
 mod metal;
 mod nutanix;
+mod placement;
 mod planner;
 mod production;
 mod rehearsal;
@@ -27,6 +28,7 @@ fn main() -> ExitCode {
         ["forwarding"] => forwarding::run(),
         ["forwarding", "gateway", address, server] => forwarding::serve_gateway(address, server),
         ["metal", ref parts @ ..] => metal::run(parts),
+        ["placement", ref parts @ ..] => placement::run(parts),
         ["production", ref parts @ ..] => production::run(parts),
         ["sleep", ref parts @ ..] => sleep::run(parts),
         ["rehearsal"] => rehearsal::run(),
@@ -51,6 +53,7 @@ fn usage() -> ExitCode {
     eprintln!(
         "slipway-bench clusters | ec2 | forwarding | nutanix | rehearsal\n\
          slipway-bench metal [write] [waiting] [memory]\n\
+         slipway-bench placement [index] [placing]\n\
          slipway-bench production [start] [gaps] [reconciles] [zero] [memory]\n\
          slipway-bench sleep [wake] [spare] [list] [backup] [crowd]\n\
          slipway-bench planner [cost | speed | growth | consolidation]"

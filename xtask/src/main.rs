@@ -23,12 +23,12 @@ cargo xtask rack [--kvm]          build, and start two virtual servers for Slipw
 cargo xtask agent                 build the static agent, for `slipway metal boot-image`
 cargo xtask test [--full] [NAME]  run the tests, or those that match NAME; --full adds the slow ones
 cargo xtask bench [PART]          measure docs/figures.md: all, or one of clusters, ec2, forwarding, metal, nutanix,
-                                  planner, production, rehearsal, sleep
+                                  placement, planner, production, rehearsal, sleep
 cargo xtask image                 build Slipway's container image, as an OCI archive
 cargo xtask lint                  check formatting and run the linters";
 
-const BENCHMARKS: [&str; 9] =
-    ["clusters", "ec2", "forwarding", "metal", "nutanix", "planner", "production", "rehearsal", "sleep"];
+const BENCHMARKS: [&str; 10] =
+    ["clusters", "ec2", "forwarding", "metal", "nutanix", "placement", "planner", "production", "rehearsal", "sleep"];
 /// The slow tests that need the machine to themselves.
 const ALONE: [&str; 2] = [
     "cgroup_v2::the_demo_passes_on_cgroup_v2_and_comes_back_after_a_reboot_into_systemd",

@@ -11,21 +11,24 @@ use super::{MAPS, api_of};
 use crate::measure::{mebibytes, median, report};
 
 const FEW: usize = 100;
+/// Memory is compared within one process, and so from a while after the first restart.
+const WARM: usize = 150;
 const MANY: usize = 1000;
 const AWAKE: usize = 20;
 const REST: Duration = Duration::from_secs(10);
 
 pub fn thousand(mut slipway: Slipway) {
     slipway.up();
+    let mut resident = Vec::new();
     let [few, many] = [0..FEW, FEW..MANY].map(|numbers| {
-        numbers.for_each(|number| add(&slipway, number));
+        resident.extend(numbers.map(|number| add(&slipway, number)));
         sleep(REST);
-        let resident = mebibytes(slipway.pid(), "VmRSS");
-        [resident, seconds_to_list(&slipway), seconds_to_start(&mut slipway)]
+        [seconds_to_list(&slipway), seconds_to_start(&mut slipway)]
     });
-    let each = (many[0] - few[0]) * 1024.0 / (MANY - FEW) as f64;
-    report(&format!("memory for each sleeping cluster ({:.1} to {:.1} MiB)", few[0], many[0]), each, 100.0, "KiB");
-    for (what, place) in [("list", 1), ("start-up", 2)] {
+    let (before, after) = (resident[WARM - 1], resident[MANY - 1]);
+    let each = (after - before) * 1024.0 / (MANY - WARM) as f64;
+    report(&format!("memory for each sleeping cluster ({before:.1} to {after:.1} MiB)"), each, 100.0, "KiB");
+    for (what, place) in [("list", 0), ("start-up", 1)] {
         let what = format!("{what}, from {FEW} to {MANY} clusters ({:.2} to {:.2} s)", few[place], many[place]);
         report(&what, many[place] / few[place], (MANY / FEW) as f64, "times");
     }
@@ -36,13 +39,16 @@ pub fn thousand(mut slipway: Slipway) {
     println!("with {AWAKE} of them awake: {:.1} MiB", mebibytes(slipway.pid(), "VmRSS"));
 }
 
-fn add(slipway: &Slipway, number: usize) {
+/// Returns how many mebibytes Slipway then has.
+fn add(slipway: &Slipway, number: usize) -> f64 {
     slipway.run(&format!("create c{number} --asleep"));
     api_of(slipway, &format!("c{number}")).post(MAPS, &json!({"metadata": {"name": "written"}}));
     slipway.run(&format!("sleep c{number}"));
+    let resident = mebibytes(slipway.pid(), "VmRSS");
     if (number + 1).is_multiple_of(50) {
-        eprintln!("{} clusters: {:.1} MiB", number + 1, mebibytes(slipway.pid(), "VmRSS"));
+        eprintln!("{} clusters: {resident:.1} MiB", number + 1);
     }
+    resident
 }
 
 fn seconds_to_list(slipway: &Slipway) -> f64 {
