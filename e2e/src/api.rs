@@ -53,10 +53,15 @@ impl Api {
     /// Returns what is stored. A patch is a merge patch.
     pub fn write(&self, method: &str, path: &str, object: &Value) -> Value {
         let kind = if method == "PATCH" { "application/merge-patch+json" } else { "application/json" };
-        let request = self.client.request(method.parse().unwrap(), format!("{}{path}", self.server));
-        let reply = request.header("content-type", kind).body(object.to_string()).send().unwrap();
-        assert!(reply.status().is_success(), "{path}: {}", reply.text().unwrap());
-        serde_json::from_slice(&reply.bytes().unwrap()).unwrap()
+        loop {
+            let request = self.client.request(method.parse().unwrap(), format!("{}{path}", self.server));
+            let reply = request.header("content-type", kind).body(object.to_string()).send().unwrap();
+            if reply.status().is_success() {
+                return serde_json::from_slice(&reply.bytes().unwrap()).unwrap();
+            }
+            let complaint = reply.text().unwrap();
+            assert!(complaint.contains(crate::OUTDATED_CALL), "{path}: {complaint}");
+        }
     }
 
     pub fn post(&self, path: &str, object: &Value) {

@@ -7,7 +7,7 @@ use std::process::{Command, Stdio};
 
 use serde_json::Value;
 
-use crate::{PATIENCE, eventually, outcome, until};
+use crate::{OUTDATED_CALL, PATIENCE, eventually, outcome, until};
 
 pub struct Kubectl {
     program: PathBuf,
@@ -25,6 +25,15 @@ impl Kubectl {
 
     /// `line` is split at spaces; `last` is passed whole.
     pub fn attempt(&self, line: &str, last: &[&str], input: &[u8]) -> Result<String, String> {
+        loop {
+            match self.attempt_once(line, last, input) {
+                Err(complaint) if complaint.contains(OUTDATED_CALL) => {}
+                outcome => return outcome,
+            }
+        }
+    }
+
+    fn attempt_once(&self, line: &str, last: &[&str], input: &[u8]) -> Result<String, String> {
         let mut command = Command::new("timeout");
         command.arg(PATIENCE.as_secs().to_string()).arg(&self.program);
         command.args(line.split(' ')).args(last).env("KUBECONFIG", &self.kubeconfig);

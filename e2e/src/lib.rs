@@ -31,6 +31,9 @@ pub use kubectl::Kubectl;
 /// How long anything may take. It only ends a test that would hang, and measures nothing.
 pub const PATIENCE: Duration = Duration::from_secs(150);
 
+/// What the pinned etcd says to a call while a cluster is added or removed: see docs/operating.md.
+pub const OUTDATED_CALL: &str = "auth: revision in header is old";
+
 /// Starts a test on a "host" of its own. Where that takes root and we are not, the test is skipped, except in CI.
 #[macro_export]
 macro_rules! host_or_skip {

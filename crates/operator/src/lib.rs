@@ -11,6 +11,7 @@ mod index;
 mod keeper;
 mod passes;
 mod queue;
+mod repeating;
 mod tenant;
 mod writes;
 
@@ -23,6 +24,7 @@ pub use events::Events;
 pub use keeper::Keeper;
 pub use passes::{Pass, Wake, run_passes};
 pub use queue::{Queue, Reconcile};
+pub use repeating::{OUTDATED_CALL, repeating};
 pub use tenant::Tenant;
 pub use writes::difference;
 

@@ -194,7 +194,7 @@ pub async fn of_controller(kubeconfig: Option<&Path>) -> Result<Config> {
 }
 
 pub async fn client_for(kubeconfig: Kubeconfig) -> Result<Client> {
-    Ok(Client::try_from(config_for(kubeconfig).await?)?)
+    Ok(slipway_operator::repeating(Client::try_from(config_for(kubeconfig).await?)?))
 }
 
 async fn config_for(kubeconfig: Kubeconfig) -> Result<Config> {

@@ -22,6 +22,9 @@ use crate::datastore::settings::host_and_port;
 
 const CALL_LIMIT: Duration = Duration::from_secs(20);
 const LARGEST_REPLY: usize = 256 << 20;
+/// How an older and a newer etcd refuse a call that was under way while another tenant was added or removed.
+const USERS_CHANGED: [&str; 2] = [slipway_operator::OUTDATED_CALL, "etcdserver: revision of auth store is old"];
+const MOST_ATTEMPTS: usize = 20;
 
 #[derive(Clone)]
 pub struct Connection(Grpc<Channel>);
@@ -53,22 +56,26 @@ impl Connection {
     /// Finding a user or role already added or deleted, or a revision already compacted, counts as success.
     pub async fn call<Request, Reply>(&self, path: &'static str, request: Request) -> Result<Reply>
     where
-        Request: Message + Send + Sync + 'static,
+        Request: Message + Clone + Send + Sync + 'static,
         Reply: Message + Default + Send + Sync + 'static,
     {
         let mut grpc = self.0.clone();
-        grpc.ready().await.context("cannot reach etcd")?;
-        let codec = tonic_prost::ProstCodec::<Request, Reply>::default();
         let done_before = match () {
             () if path.ends_with("Delete") => "name not found",
             () if path.ends_with("Compact") => "has been compacted",
             () => "name already exists",
         };
-        match grpc.unary(tonic::Request::new(request), PathAndQuery::from_static(path), codec).await {
-            Ok(reply) => Ok(reply.into_inner()),
-            Err(status) if status.message().ends_with(done_before) => Ok(Reply::default()),
-            Err(status) => bail!("etcd: {path}: {}", status.message()),
+        for _ in 0..MOST_ATTEMPTS {
+            grpc.ready().await.context("cannot reach etcd")?;
+            let codec = tonic_prost::ProstCodec::<Request, Reply>::default();
+            match grpc.unary(tonic::Request::new(request.clone()), PathAndQuery::from_static(path), codec).await {
+                Ok(reply) => return Ok(reply.into_inner()),
+                Err(status) if status.message().ends_with(done_before) => return Ok(Reply::default()),
+                Err(status) if USERS_CHANGED.contains(&status.message()) => {}
+                Err(status) => bail!("etcd: {path}: {}", status.message()),
+            }
         }
+        bail!("etcd: {path}: its users keep changing")
     }
 }
 

@@ -39,6 +39,12 @@ pub struct GrantPermission {
 }
 
 #[derive(Clone, Message)]
+pub struct Role {
+    #[prost(message, repeated, tag = 2)]
+    pub permissions: Vec<Permission>,
+}
+
+#[derive(Clone, PartialEq, Message)]
 pub struct Permission {
     #[prost(int32, tag = 1)]
     pub kind: i32,

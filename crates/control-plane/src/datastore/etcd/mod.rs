@@ -34,15 +34,24 @@ pub struct Etcd {
 /// For an etcd that Slipway runs itself.
 pub async fn demand_identities(settings: &Settings) -> Result<()> {
     let connection = Connection::open(settings).await?;
-    add_user(&connection, ROOT, ROOT).await?;
+    add_user_and_role(&connection, ROOT, ROOT).await?;
+    give_role(&connection, ROOT, ROOT).await?;
     connection.call("/etcdserverpb.Auth/AuthEnable", ()).await
 }
 
-async fn add_user(connection: &Connection, user: &str, role: &str) -> Result<()> {
-    let (user, role, options) = (user.to_owned(), role.to_owned(), Some(UserOptions { no_password: true }));
-    () = connection.call("/etcdserverpb.Auth/UserAdd", AddUser { name: user.clone(), options }).await?;
-    () = connection.call("/etcdserverpb.Auth/RoleAdd", Named { name: role.clone() }).await?;
-    connection.call("/etcdserverpb.Auth/UserGrantRole", GrantRole { user, role }).await
+async fn add_user_and_role(connection: &Connection, user: &str, role: &str) -> Result<()> {
+    let user = AddUser { name: user.to_owned(), options: Some(UserOptions { no_password: true }) };
+    ((), ()) = tokio::try_join!(
+        connection.call("/etcdserverpb.Auth/UserAdd", user),
+        connection.call("/etcdserverpb.Auth/RoleAdd", Named { name: role.to_owned() }),
+    )?;
+    Ok(())
+}
+
+async fn give_role(connection: &Connection, user: &str, role: &str) -> Result<()> {
+    connection
+        .call("/etcdserverpb.Auth/UserGrantRole", GrantRole { user: user.to_owned(), role: role.to_owned() })
+        .await
 }
 
 impl Etcd {
@@ -72,10 +81,21 @@ impl Etcd {
 #[async_trait]
 impl Store for Etcd {
     async fn grant(&mut self) -> Result<()> {
-        let (role, Range { key, range_end, .. }) = (self.account.schema.clone(), self.own_range());
-        add_user(&self.connection, &self.account.user, &role).await?;
-        let permission = Some(Permission { kind: READ_WRITE, key, range_end });
-        self.connection.call("/etcdserverpb.Auth/RoleGrantPermission", GrantPermission { role, permission }).await
+        let (Account { user, schema: role, .. }, Range { key, range_end, .. }) = (&self.account, self.own_range());
+        let permission = Permission { kind: READ_WRITE, key, range_end };
+        // Each change of a user or role makes etcd refuse the others' calls that are under way. So there are few, in pairs.
+        let asked = self.connection.call::<_, Role>("/etcdserverpb.Auth/RoleGet", Named { name: role.clone() });
+        let is_permitted = asked.await.is_ok_and(|known| known.permissions.contains(&permission));
+        add_user_and_role(&self.connection, user, role).await?;
+        let request = GrantPermission { role: role.clone(), permission: Some(permission) };
+        let permit = async {
+            if is_permitted {
+                Ok(())
+            } else {
+                self.connection.call("/etcdserverpb.Auth/RoleGrantPermission", request).await
+            }
+        };
+        tokio::try_join!(give_role(&self.connection, user, role), permit).map(drop)
     }
 
     async fn revoke(&mut self) -> Result<()> {
