@@ -1,10 +1,12 @@
 //! Measures the figures in docs/figures.md, one part at a time.
 
 mod clusters;
+mod console;
 mod ec2;
 mod forwarding;
 mod measure;
 mod metal;
+mod neighbours;
 mod nutanix;
 mod placement;
 mod planner;
@@ -23,6 +25,8 @@ fn main() -> ExitCode {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
     match Vec::from_iter(arguments.iter().map(String::as_str))[..] {
         ["clusters"] => clusters::run(),
+        ["console"] => console::run(),
+        ["neighbours"] => neighbours::run(),
         ["ec2"] => ec2::run(),
         ["nutanix"] => nutanix::run(),
         ["forwarding"] => forwarding::run(),
@@ -51,7 +55,7 @@ fn run_parts(parts: &[Part], names: &[&str]) -> ExitCode {
 
 fn usage() -> ExitCode {
     eprintln!(
-        "slipway-bench clusters | ec2 | forwarding | nutanix | rehearsal\n\
+        "slipway-bench clusters | console | ec2 | forwarding | neighbours | nutanix | rehearsal\n\
          slipway-bench metal [write] [waiting] [memory]\n\
          slipway-bench placement [index] [placing]\n\
          slipway-bench production [start] [gaps] [reconciles] [zero] [memory]\n\

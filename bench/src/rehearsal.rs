@@ -129,10 +129,10 @@ fn workload(kind: &str, deployment: &Deployment) -> Value {
     object("apps/v1", kind, &deployment.name, spec)
 }
 
-fn object(version: &str, kind: &str, name: &str, spec: Value) -> Value {
+pub fn object(version: &str, kind: &str, name: &str, spec: Value) -> Value {
     json!({"apiVersion": version, "kind": kind, "metadata": {"name": name}, "spec": spec})
 }
 
-fn list(items: impl IntoIterator<Item = Value>) -> Value {
+pub fn list(items: impl IntoIterator<Item = Value>) -> Value {
     json!({"apiVersion": "v1", "kind": "List", "items": Vec::from_iter(items)})
 }

@@ -8,7 +8,9 @@ use reqwest::blocking::Client;
 use reqwest::{Certificate, Identity};
 use serde_json::Value;
 
+#[derive(Clone)]
 pub struct Api {
+    limit: Duration,
     client: Client,
     server: String,
 }
@@ -20,6 +22,7 @@ impl Api {
         Self {
             client: builder.identity(Identity::from_pem(identity).unwrap()).build().unwrap(),
             server: server.to_owned(),
+            limit: Duration::from_secs(30),
         }
     }
 
@@ -30,8 +33,46 @@ impl Api {
         Self::new(cluster["server"].as_str().unwrap(), &decoded(&cluster["certificate-authority-data"]), &identity)
     }
 
+    /// For [`Self::get`] and the calls that may fail.
+    pub fn within(self, limit: Duration) -> Self {
+        Self { limit, ..self }
+    }
+
     pub fn get(&self, path: &str) -> Option<String> {
-        self.client.get(format!("{}{path}", self.server)).send().ok()?.error_for_status().ok()?.text().ok()
+        let reply = self.client.get(format!("{}{path}", self.server)).timeout(self.limit).send();
+        reply.ok()?.error_for_status().ok()?.text().ok()
+    }
+
+    pub fn list(&self, path: &str) -> Result<Vec<Value>, String> {
+        let mut list: Value = serde_json::from_str(&self.get(path).ok_or(format!("{path} cannot be read"))?).unwrap();
+        Ok(serde_json::from_value(list["items"].take()).unwrap())
+    }
+
+    /// The events from now on. `path` has a query.
+    pub fn watch(&self, path: &str) -> impl Iterator<Item = Value> + use<> {
+        let list: Value = serde_json::from_str(&self.get(path).unwrap()).unwrap();
+        let url = format!(
+            "{}{path}&watch=true&resourceVersion={}",
+            self.server,
+            list["metadata"]["resourceVersion"].as_str().unwrap()
+        );
+        serde_json::Deserializer::from_reader(self.client.get(url).send().unwrap()).into_iter().map(Result::unwrap)
+    }
+
+    /// The status, if there is an answer.
+    pub fn attempt(&self, method: &str, path: &str, object: &Value) -> Option<u16> {
+        let kind = if method == "PATCH" { "application/apply-patch+yaml" } else { "application/json" };
+        let request =
+            self.client.request(method.parse().unwrap(), format!("{}{path}", self.server)).timeout(self.limit);
+        let reply = request.header("content-type", kind).body(object.to_string()).send().ok()?;
+        Some((reply.status().as_u16(), reply.bytes()).0)
+    }
+
+    pub fn apply(&self, path: &str, object: &Value) -> Result<(), String> {
+        match self.attempt("PATCH", &format!("{path}?fieldManager=test&force=true"), object) {
+            Some(200 | 201) => Ok(()),
+            status => Err(format!("applying {path}: {status:?}")),
+        }
     }
 
     /// Whether the server acknowledged these steps of RFC 6902.

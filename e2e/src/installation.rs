@@ -28,6 +28,8 @@ pub struct Slipway {
     hides_path: bool,
     site_address: Option<String>,
     up: Option<Child>,
+    /// How that was started.
+    line: String,
 }
 
 impl Slipway {
@@ -47,7 +49,15 @@ impl Slipway {
     pub fn on_this_host() -> Self {
         // Not /tmp, which may be memory.
         let scratch = tempfile::Builder::new().prefix("slipway test ").tempdir_in("/var/tmp").unwrap();
-        Self { scratch, binary: built("slipway"), own_programs: None, hides_path: false, site_address: None, up: None }
+        Self {
+            scratch,
+            binary: built("slipway"),
+            own_programs: None,
+            hides_path: false,
+            site_address: None,
+            up: None,
+            line: String::new(),
+        }
     }
 
     /// From now on, runs as an ordinary user who has been handed the programs and has no cache.
@@ -62,6 +72,12 @@ impl Slipway {
         chown(self.scratch.path(), Some(NOBODY), None).unwrap();
         fs::set_permissions(&own, fs::Permissions::from_mode(0o755)).unwrap();
         (self.binary, self.own_programs) = (own.join("slipway"), Some(own));
+    }
+
+    /// From now on, runs a copy of this.
+    pub fn use_binary(&mut self, binary: &Path) {
+        self.binary = self.path("slipway");
+        fs::copy(binary, &self.binary).unwrap();
     }
 
     /// From now on, runs with nothing on PATH.
@@ -159,9 +175,23 @@ impl Slipway {
 
     pub fn spawn(&mut self, line: &str) {
         assert!(self.up.is_none(), "`up` is already running");
+        line.clone_into(&mut self.line);
         let log = File::options().append(true).create(true).open(self.path("log")).unwrap();
         self.up =
             Some(self.command(line).stdout(File::create(self.path("output")).unwrap()).stderr(log).spawn().unwrap());
+    }
+
+    /// As a service manager would, without waiting for `ready`.
+    pub fn respawn_if_ended(&mut self) {
+        self.up.take_if(|up| up.try_wait().unwrap().is_some());
+        if self.up.is_none() {
+            self.spawn(&self.line.clone());
+        }
+    }
+
+    /// Says whether `up` was still running.
+    pub fn kill(&mut self) -> bool {
+        self.up.is_some() && self.signal(Signal::KILL).is_none()
     }
 
     /// Returns all that `up` has printed, once a line of it starts with `start`.

@@ -3,7 +3,9 @@
 pub mod api;
 pub mod aws;
 pub mod boot;
+pub mod browser;
 pub mod bucket;
+pub mod console;
 pub mod ec2;
 pub mod flannel;
 mod imitation;
@@ -82,10 +84,13 @@ pub fn built(program: &str) -> PathBuf {
     found.unwrap_or_else(|| panic!("{program} has not been built; run `cargo xtask test`"))
 }
 
+pub fn in_workspace(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name(path)
+}
+
 /// A file of the data that may lie beside the workspace. Without it, it says that its test is skipped.
 pub fn shared_data(path: &str) -> Option<PathBuf> {
-    let workspace = Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap();
-    let found = Some(workspace.join("../shared/data").join(path)).filter(|file| file.exists());
+    let found = Some(in_workspace("../shared/data").join(path)).filter(|file| file.exists());
     if found.is_none() {
         // Not `eprintln`, which the test runner would hide.
         let _ = std::io::Write::write_all(

@@ -36,9 +36,15 @@ impl Site {
         self.network.within(|| Ok(work(&self.slipway))).unwrap()
     }
 
+    /// The same, for work that starts or stops it.
+    pub fn work_on<T>(&mut self, work: impl FnOnce(&mut Slipway) -> T) -> T {
+        self.network.within(|| Ok(work(&mut self.slipway))).unwrap()
+    }
+
     /// The names of the Clusters that it has.
     pub fn clusters(&self) -> Vec<String> {
-        let all = self.there(|slipway| slipway.json("list"));
+        let all = self.there(|slipway| crate::eventually("the Site answers", || slipway.attempt("list -o json")));
+        let all: serde_json::Value = serde_json::from_str(&all).unwrap();
         all["items"].as_array().unwrap().iter().map(|one| one["metadata"]["name"].as_str().unwrap().into()).collect()
     }
 

@@ -21,6 +21,13 @@ pub static KUBEADM: Package = Package {
     files: &["bin/kubeadm"],
 };
 
+pub static CARGO_DENY: Package = Package {
+    archive: "cargo-deny-0.19.0-hb17b654_0.conda",
+    sha256: "2fde7b941f0dbffabd1bbf73bd28bc7f68b122b3aa096fb8da26feca76000ce8",
+    size: 7_254_141,
+    files: &["bin/cargo-deny"],
+};
+
 /// Only enough of Go to download the release that a module asks for.
 pub static GO: Package = Package {
     archive: "go-1.26.3-h1a1113d_0.conda",
@@ -40,6 +47,7 @@ pub fn tool(name: &str) -> Command {
     let program: PathBuf = match name {
         "helm" => cache().package_dir(&HELM).join("bin/helm"),
         "kubeadm" => cache().package_dir(&KUBEADM).join("bin/kubeadm"),
+        "prometheus" | "promtool" => cache().cache_dir.join("prometheus/usr/bin").join(name),
         "docker-registry" => cache().cache_dir.join("docker-registry/usr/bin/docker-registry"),
         "haproxy" => cache().cache_dir.join("haproxy/usr/sbin/haproxy"),
         _ => slipway_programs::system_program(name).unwrap(),

@@ -1,5 +1,6 @@
 //! The project's chores. Each does its own set-up, so that a fresh Linux machine needs only Rust.
 
+mod dist;
 mod go;
 mod metal;
 mod packages;
@@ -7,32 +8,49 @@ mod python;
 mod recap;
 mod shell;
 mod unpacked;
+mod web;
 
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 
 use crate::go::Go;
-use crate::packages::{FOR_FULL_TESTS, FOR_NODES, FOR_TESTS, IP};
+use crate::packages::{BROWSER, FOR_FULL_TESTS, FOR_NODES, FOR_TESTS, IP};
 use crate::python::Python;
-use crate::shell::{Outcome, as_root, cargo, run};
+use crate::shell::{Outcome, as_root, cargo, output, run};
 
 const USAGE: &str = "\
 cargo xtask demo [ARGS]           build, fetch, and run `slipway up --demo ARGS`
 cargo xtask rack [--kvm]          build, and start two virtual servers for Slipway to install
 cargo xtask agent                 build the static agent, for `slipway metal boot-image`
 cargo xtask test [--full] [NAME]  run the tests, or those that match NAME; --full adds the slow ones
-cargo xtask bench [PART]          measure docs/figures.md: all, or one of clusters, ec2, forwarding, metal, nutanix,
-                                  placement, planner, production, rehearsal, sleep
+cargo xtask bench [PART]          measure docs/figures.md: all, or one of clusters, console, ec2, forwarding, metal,
+                                  neighbours, nutanix, placement, planner, production, rehearsal, sleep
+cargo xtask dist                  build the archive with the binary, completions, docs and examples
 cargo xtask image                 build Slipway's container image, as an OCI archive
 cargo xtask lint                  check formatting and run the linters";
 
-const BENCHMARKS: [&str; 10] =
-    ["clusters", "ec2", "forwarding", "metal", "nutanix", "placement", "planner", "production", "rehearsal", "sleep"];
-/// The slow tests that need the machine to themselves.
-const ALONE: [&str; 2] = [
+const BENCHMARKS: [&str; 12] = [
+    "clusters",
+    "console",
+    "ec2",
+    "forwarding",
+    "metal",
+    "neighbours",
+    "nutanix",
+    "placement",
+    "planner",
+    "production",
+    "rehearsal",
+    "sleep",
+];
+/// The slow tests that need the machine to themselves, or a release build.
+const ALONE: [&str; 5] = [
     "cgroup_v2::the_demo_passes_on_cgroup_v2_and_comes_back_after_a_reboot_into_systemd",
+    "installed::by_cargo_from_git",
+    "installed::from_the_archive",
     "simulated::a_thousand_nodes_carry_thirty_thousand_pods",
+    "soak::two_hundred_faults_lose_no_write_and_leak_or_double_nothing",
 ];
 
 fn main() -> ExitCode {
@@ -44,6 +62,7 @@ fn main() -> ExitCode {
         Some(("test", rest)) => test(rest),
         Some(("bench", [])) => BENCHMARKS.into_iter().try_for_each(bench),
         Some(("bench", [part])) if BENCHMARKS.contains(&part.as_str()) => bench(part),
+        Some(("dist", [])) => archive().map(|archive| println!("{}", archive.display())),
         Some(("image", [])) => image(),
         Some(("lint", [])) => lint(),
         _ => {
@@ -87,7 +106,7 @@ fn place_flags(arguments: &[String]) -> Vec<&String> {
 fn test(arguments: &[String]) -> Outcome {
     let (flags, names): (Vec<_>, Vec<_>) = arguments.iter().map(String::as_str).partition(|word| *word == "--full");
     let full = !flags.is_empty();
-    packages::ensure(&[FOR_NODES, FOR_TESTS, if full { FOR_FULL_TESTS } else { &[] }].concat())?;
+    packages::ensure(&[FOR_NODES, FOR_TESTS, BROWSER, if full { FOR_FULL_TESTS } else { &[] }].concat())?;
     // With the tests, so that dependencies have the features that `cargo test` gives them, and are built only once.
     let slipway = build(&["--all-targets"])?.join("slipway");
     let (go, flanneld) = (
@@ -99,6 +118,7 @@ fn test(arguments: &[String]) -> Outcome {
     run(as_root(&slipway).arg("fetch").args(if full { &["--kubernetes", "1.33"][..] } else { &[] }))?;
     run(&mut Command::new(slipway.with_file_name("fetch-test-tools")))?;
     unpacked::registry(&target_dir()?)?;
+    unpacked::prometheus(&target_dir()?)?;
     unpacked::haproxy(&target_dir()?)?;
     Python::ensure(&target_dir()?)?;
     unpacked::cloud_init(&target_dir()?)?;
@@ -129,9 +149,15 @@ fn test(arguments: &[String]) -> Outcome {
     if alone.is_empty() {
         return in_pairs;
     }
-    let one_by_one =
-        recap::run(cargo_test(&["--test-threads=1", "--ignored"], &alone).env("SLIPWAY_TEST_KERNEL", kernel));
-    in_pairs.and(one_by_one)
+    let mut one_by_one = cargo_test(&["--test-threads=1", "--ignored"], &alone);
+    if alone.iter().any(|test| test.starts_with("installed::")) {
+        one_by_one.env("SLIPWAY_TEST_INSTALLED", dist::install_both(&archive()?, &target_dir()?)?);
+    }
+    in_pairs.and(recap::run(one_by_one.env("SLIPWAY_TEST_KERNEL", kernel)))
+}
+
+fn archive() -> Outcome<PathBuf> {
+    dist::archive(&build(&["--release"])?.join("slipway"), &target_dir()?)
 }
 
 /// What control planes as pods need besides.
@@ -165,7 +191,7 @@ fn bench(part: &str) -> Outcome {
         unpacked::haproxy(&target_dir()?)?;
         return run(as_root(&programs.join("slipway-bench")).arg(part));
     }
-    packages::ensure(&[FOR_NODES, &[IP]].concat())?;
+    packages::ensure(&[FOR_NODES, &[IP], if part == "console" { BROWSER } else { &[] }].concat())?;
     Python::ensure(&target_dir()?)?;
     run(as_root(&programs.join("slipway")).arg("fetch"))?;
     if part == "metal" {
@@ -190,7 +216,11 @@ fn lint() -> Outcome {
     let of_images = "shellcheck --shell=dash $(find crates/metal-images/src -name '*.sh')";
     run(Command::new("sh").args(["-c", of_images]).current_dir(shell::workspace()))?;
     Python::ensure(&target_dir()?)?.lint()?;
-    Go::find(go::KARPENTER, || Ok(build(&["--all-targets"])?.join("fetch-test-tools")))?.lint()
+    web::lint(&target_dir()?)?;
+    let fetch = build(&["--all-targets"])?.join("fetch-test-tools");
+    let mut deny = Command::new(output(Command::new(&fetch).arg("cargo-deny"))?);
+    run(deny.args(["--locked", "check", "licenses", "bans", "sources"]).current_dir(shell::workspace()))?;
+    Go::find(go::KARPENTER, || Ok(fetch))?.lint()
 }
 
 /// Builds every program, and returns their directory.

@@ -9,7 +9,8 @@ pub type Outcome<T = ()> = Result<T, Box<dyn Error>>;
 
 /// What `sudo` would otherwise drop.
 const KEPT: &str = "--preserve-env=CI,SLIPWAY_STATE_DIR,SLIPWAY_CACHE_DIR,SLIPWAY_PROGRAMS_DIR,SLIPWAY_MIRROR,SLIPWAY_LOG,\
-                    SLIPWAY_TEST_KERNEL,SSL_CERT_FILE,http_proxy,https_proxy,no_proxy,HTTP_PROXY,HTTPS_PROXY,NO_PROXY";
+                    SLIPWAY_SOAK_SEED,SLIPWAY_TEST_INSTALLED,SLIPWAY_TEST_KERNEL,\
+                    SSL_CERT_FILE,http_proxy,https_proxy,no_proxy,HTTP_PROXY,HTTPS_PROXY,NO_PROXY";
 
 pub fn workspace() -> &'static Path {
     Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/.."))

@@ -11,6 +11,15 @@ pub fn registry(target_dir: &Path) -> Outcome<PathBuf> {
     once(target_dir.join("test-tools/docker-registry"), |staging| unpack("docker-registry", staging))
 }
 
+/// Installing it would start it as a service.
+pub fn prometheus(target_dir: &Path) -> Outcome<PathBuf> {
+    once(target_dir.join("test-tools/prometheus"), |staging| {
+        unpack("prometheus", staging)?;
+        // After Debian 12, it is a package of its own.
+        if staging.join("usr/bin/promtool").exists() { Ok(()) } else { unpack("promtool", staging) }
+    })
+}
+
 /// Installing it would start it as a service. The libraries that it needs are installed.
 pub fn haproxy(target_dir: &Path) -> Outcome {
     let dir = once(target_dir.join("test-tools/haproxy"), |staging| unpack("haproxy", staging))?;

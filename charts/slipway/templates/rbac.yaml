@@ -19,6 +19,7 @@ rules:
       - machines.slipway.dev
       - providers.slipway.dev
       - sites.slipway.dev
+      - usages.slipway.dev
       - workspaces.slipway.dev
       - locations.scheduling.kcp.io
       - placements.scheduling.kcp.io
@@ -42,6 +43,9 @@ rules:
   - apiGroups: [slipway.dev, scheduling.kcp.io]
     resources: [clusters, placements]
     verbs: [get, list, watch, create, update, patch, delete]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [list, watch]
   - apiGroups: [rbac.authorization.k8s.io]
     resources: [roles, rolebindings]
     verbs: [list, watch]
@@ -123,7 +127,7 @@ metadata:
   name: slipway
 rules:
   - apiGroups: [slipway.dev]
-    resources: [machines, machines/status]
+    resources: [machines, machines/status, usages]
     verbs: [get, list, watch, create, update, patch, delete]
   - apiGroups: [kamaji.clastix.io]
     resources: [tenantcontrolplanes]

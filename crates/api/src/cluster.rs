@@ -20,6 +20,7 @@ use crate::quantity::Resources;
 use crate::schema::rule;
 use crate::site;
 use crate::sleep::{Sleep, SleepState};
+use crate::usage::Rate;
 use crate::workspace::Path;
 
 pub const CONTROL_PLANE_READY: &str = "ControlPlaneReady";
@@ -57,6 +58,7 @@ pub const UNKNOWN_VERSION: &str = "UnknownVersion";
 #[kube(printcolumn = r#"{"name": "Version", "type": "string", "jsonPath": ".status.version"}"#)]
 #[kube(printcolumn = r#"{"name": "Site", "type": "string", "jsonPath": ".status.site"}"#)]
 #[kube(printcolumn = r#"{"name": "Endpoint", "type": "string", "jsonPath": ".status.endpoint"}"#)]
+#[kube(printcolumn = r#"{"name": "Machines", "type": "integer", "jsonPath": ".status.machines"}"#)]
 #[kube(printcolumn = r#"{"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"}"#)]
 #[schemars(extend("x-kubernetes-validations" = ClusterSpec::rules()))]
 #[serde(default, rename_all = "camelCase")]
@@ -321,6 +323,12 @@ pub struct ClusterStatus {
     /// How many volumes hold data, counting those that a reclaim policy has retained.
     #[serde(default)]
     pub volumes: u32,
+    /// How many machines its providers have for it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub machines: Option<u32>,
+    /// What they cost together, in US dollars.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cost_per_hour: Option<f64>,
     /// When its ttl is over.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub expires_at: Option<Time>,
@@ -393,6 +401,16 @@ impl Cluster {
         }
         self.grant().filter(|grant| omits(&grant.providers))?;
         Some(format!("Provider {provider} has not been granted to its workspace"))
+    }
+
+    /// Its path, or nothing outside any.
+    pub fn workspace(&self) -> String {
+        self.status.as_ref().and_then(|status| status.workspace.as_ref()).map(Path::to_string).unwrap_or_default()
+    }
+
+    pub fn rate(&self) -> Rate {
+        let counted = self.status.as_ref().and_then(|status| status.machines.zip(status.cost_per_hour));
+        counted.map(|(machines, cost_per_hour)| Rate { machines, cost_per_hour }).unwrap_or_default()
     }
 
     pub fn site(&self) -> Option<&str> {

@@ -4,8 +4,34 @@ use jiff::Timestamp;
 pub use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
+use crate::backup::RESTORING;
+use crate::cluster::STARTING;
+use crate::machine::LAUNCHING;
+use crate::placing::{MOVING, QUEUED};
+use crate::sleep::{ASLEEP, FALLING_ASLEEP, MAY_SLEEP};
+
 pub const READY: &str = "Ready";
 const LONGEST_MESSAGE: usize = 2048;
+/// Reasons for which a condition is false in the usual course of things.
+const ROUTINE: [&str; 17] = [
+    ASLEEP,
+    FALLING_ASLEEP,
+    LAUNCHING,
+    MOVING,
+    QUEUED,
+    RESTORING,
+    STARTING,
+    "Deleting",
+    "Downloading",
+    "Draining",
+    "NodeNotInService",
+    "ReplacingNodes",
+    "Restarting",
+    "RollingOut",
+    "Sleeping",
+    "Upgrading",
+    "WaitingForNodes",
+];
 
 /// What a controller has found out, without the time at which it became so.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -58,6 +84,11 @@ pub fn find<'a>(conditions: &'a [Condition], kind: &str) -> Option<&'a Condition
 
 pub fn holds(conditions: &[Condition], kind: &str) -> bool {
     find(conditions, kind).is_some_and(|condition| condition.status == "True")
+}
+
+/// Whether someone should look at it.
+pub fn is_fault(condition: &Condition) -> bool {
+    condition.status == "False" && condition.type_ != MAY_SLEEP && !ROUTINE.contains(&condition.reason.as_str())
 }
 
 #[cfg(test)]

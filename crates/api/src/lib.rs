@@ -25,6 +25,7 @@ mod schema;
 pub mod simulated;
 pub mod site;
 pub mod sleep;
+pub mod usage;
 pub mod workspace;
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
@@ -61,6 +62,7 @@ pub fn management_crds(network: &cluster::Network, hosted: kamaji::Hosted) -> Ve
         Provider::crd(),
         kamaji::control_plane_crd(hosted),
         site::crd(),
+        usage::Usage::crd(),
         workspace::crd(),
     ];
     [own, metal::crds(), scheduling::crds()].concat()

@@ -56,8 +56,11 @@ pub struct ProviderSpec {
 impl ProviderSpec {
     /// A field that is named after another provider.
     pub fn foreign_field(&self, provider: &str) -> Option<&'static str> {
-        let given = [("ec2", self.ec2.is_some()), ("metal", self.metal.is_some()), ("nutanix", self.nutanix.is_some())];
-        given.into_iter().find(|(field, is_given)| *is_given && *field != provider).map(|(field, _)| field)
+        self.settings().into_iter().find(|(field, is_given)| *is_given && *field != provider).map(|(field, _)| field)
+    }
+
+    fn settings(&self) -> [(&'static str, bool); 3] {
+        [("ec2", self.ec2.is_some()), ("metal", self.metal.is_some()), ("nutanix", self.nutanix.is_some())]
     }
 }
 
@@ -131,6 +134,15 @@ pub struct ProviderStatus {
 }
 
 impl Provider {
+    /// False for one that does nothing without settings of its own, and has none.
+    pub fn is_set_up(&self) -> bool {
+        self.spec.settings().iter().all(|(field, is_given)| *is_given || self.metadata.name.as_deref() != Some(field))
+    }
+
+    pub fn conditions(&self) -> &[Condition] {
+        self.status.as_ref().map_or(&[], |status| &status.conditions)
+    }
+
     /// The provider's own limits, overridden by those in the spec.
     pub fn limits_over(&self, mut own: Resources) -> Resources {
         own.0.extend(self.spec.limits.0.clone());

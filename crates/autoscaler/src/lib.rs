@@ -18,6 +18,7 @@ use std::sync::Arc;
 pub use advice::{Advice, Kept, Machine, Removal, Unschedulable, advise};
 pub use controller::closing;
 pub use install::keep_kinds;
+pub use inventory::requests::{amounts, of_pod as requests_of};
 pub use inventory::{Class, Inventory, Limit};
 pub use residents::{Residents, is_workload, residents};
 use slipway_provider::Scope;

@@ -25,7 +25,7 @@ pub fn start(id: &str, tenant: Arc<Tenant>, machines: Cache<Machine>) -> AbortOn
     let (requests, owner) = (Cache::start(&tenant.client, (), serving), id.to_owned());
     let wake = Wake::default().on(&requests).on_some(&machines, move |machine| machine.spec.cluster_id == owner);
     let approver = Approver { id: id.to_owned(), tenant, requests, machines };
-    AbortOnDropHandle::new(tokio::spawn(run_passes(format!("approver {id}"), wake, approver)))
+    AbortOnDropHandle::new(tokio::spawn(run_passes(format!("approver of {id}"), wake, approver)))
 }
 
 struct Approver {

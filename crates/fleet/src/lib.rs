@@ -4,15 +4,18 @@ mod attached;
 mod backups;
 mod blueprint;
 mod chores;
+mod chronicle;
 mod clusters;
 mod ledger;
 mod machines;
+mod metrics;
 mod providers;
 mod remote;
 mod sites;
 mod sleep;
 mod spares;
 mod status;
+mod usage;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -23,7 +26,7 @@ use kube::ResourceExt;
 use slipway_api::names::{SYSTEM_NAMESPACE, annotation};
 use slipway_api::{Site, TenantControlPlane};
 use slipway_control_plane::{ControlPlanes, Setup};
-use slipway_operator::{Cache, Key, Queue, awake};
+use slipway_operator::{Cache, Events, Key, Queue, awake};
 use slipway_placement::{Directory, Placer};
 use slipway_provider::Management;
 
@@ -95,7 +98,14 @@ impl Fleet {
 
         let (planes, all) = (self.planes.objects.clone(), management.clusters.clone());
         let owner = management.clone();
+        let (events, stores) = (Arc::new(Events::new(&management.client)), self.planes.data_stores());
         let _subscriptions = [
+            chronicle::keep(&management.clusters, &events),
+            chronicle::keep(&management.machines, &events),
+            chronicle::keep(&management.provider_objects, &events),
+            chronicle::keep(sites.objects(), &events),
+            chronicle::keep(stores, &events),
+            metrics::expose(management.clone(), sites.objects().clone(), stores.clone()),
             queue.follow(&management.clusters, |cluster| [Key::of(cluster)]),
             queue.follow(&self.planes.objects, cluster_of),
             queue.follow(&clusters.kubeconfigs, clusters::owner_of_kubeconfig),
@@ -119,6 +129,7 @@ impl Fleet {
             sites.run(),
             slipway_placement::run(&management.client, &self.placer, &clusters.kubeconfigs),
             self.spares.run(),
+            usage::run(&management.client, &management.clusters),
             backups::keep_schedules(&management.clusters, &self.planes.direct),
             Sweeper::run(management.clone(), self.planes.direct.clone()),
             self.machine_queue.run("Machine", machines),

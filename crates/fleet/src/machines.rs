@@ -19,6 +19,7 @@ use slipway_operator::{Key, Next, Reconcile, awake, describe};
 use slipway_provider::{Join, Management, Offering, Pooled, Provider, SoldOut, Underway};
 
 use crate::ledger::{Account, Ledger};
+use crate::metrics::ProviderCalls;
 use crate::{plane_key, remote};
 
 /// How soon a machine that has vanished is noticed.
@@ -32,6 +33,7 @@ pub struct Machines {
     planes: Arc<ControlPlanes>,
     /// A machine is entered as it is admitted, before its status says so, so that two cannot share the last room.
     ledger: Mutex<Ledger>,
+    calls: ProviderCalls,
 }
 
 #[async_trait]
@@ -74,7 +76,7 @@ impl Reconcile for Machines {
 
 impl Machines {
     pub fn new(management: Arc<Management>, planes: Arc<ControlPlanes>) -> Self {
-        let machines = Self { management, planes, ledger: Mutex::default() };
+        let machines = Self { management, planes, ledger: Mutex::default(), calls: ProviderCalls::new() };
         for machine in machines.management.machines.list() {
             machines.count(&machine.name_any(), Some(&machine));
         }
@@ -233,8 +235,9 @@ impl Machines {
                 }
             },
         };
-        let (mut status, launched) =
-            (machine.status.clone().unwrap_or_default(), provider.launch(machine, join.as_ref()).await);
+        let method = if machine.provider_id().is_some() { "Get" } else { "Create" };
+        let launched = self.calls.count(provider.name(), method, provider.launch(machine, join.as_ref())).await;
+        let mut status = machine.status.clone().unwrap_or_default();
         status.joined = status.joined.or(joined);
         let finding = match &launched {
             Ok(instance) => {
@@ -283,7 +286,7 @@ impl Machines {
                 let finding = Finding::no("Draining", "waiting for its connections through load balancers to end");
                 return self.record(machine, status, finding).await.map(|()| Next::After(DRAIN_POLL));
             }
-            if let Err(error) = provider.terminate(machine).await {
+            if let Err(error) = self.calls.count(provider.name(), "Delete", provider.terminate(machine)).await {
                 if error.is::<Underway>() {
                     return Ok(Next::After(RECHECK));
                 }

@@ -85,6 +85,7 @@ pub fn of_living(cluster: &Cluster, management: &Management, seen: &Seen) -> Clu
     status.expires_at = cluster.expires_at().map(Time);
     status.wakes_at.take_if(|_| !cluster.spec.is_asleep());
     status.exempts_webhooks &= !seen.has_no_exemptions;
+    count_machines(&mut status, management);
 
     let is_attached = cluster.spec.is_attached();
     let up_to_date = if is_attached { all_applies(cluster) } else { up_to_date(cluster, management, seen) };
@@ -165,6 +166,15 @@ pub fn of_unplaced(cluster: &Cluster, mut status: ClusterStatus) -> ClusterStatu
         condition::set(&mut status.conditions, READY, cause, cluster.metadata.generation, Timestamp::now());
     }
     ClusterStatus { expires_at: cluster.expires_at().map(Time), ..status }
+}
+
+pub fn count_machines(status: &mut ClusterStatus, management: &Management) {
+    let mut machines = status.id.as_ref().map(|id| management.machines_of(id)).unwrap_or_default();
+    machines.retain(|machine| machine.provider_id().is_some());
+    let cost: f64 = machines.iter().filter_map(|machine| machine.status.as_ref()?.price_per_hour).sum();
+    status.machines = Some(machines.len() as u32).filter(|count| *count > 0);
+    // Few digits come back from JSON as they were, and so cause no further write.
+    status.cost_per_hour = status.machines.map(|_| (cost * 1e6).round() / 1e6 + 0.0);
 }
 
 pub fn of_deleted(cluster: &Cluster, waiting_for: String) -> ClusterStatus {

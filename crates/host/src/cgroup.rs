@@ -247,6 +247,18 @@ pub(crate) fn own_dirs() -> Vec<PathBuf> {
     own_hierarchies().unwrap_or_default().into_iter().map(|own| own.base).collect()
 }
 
+/// Of those that a kubelet needs.
+pub fn lacking_controllers() -> Result<Vec<&'static str>> {
+    let all = own_hierarchies()?;
+    let unified = match &all[..] {
+        [only] if only.controllers.is_empty() => read(&only.mount_point, "cgroup.controllers")?,
+        _ => String::new(),
+    };
+    let is_there =
+        |needed: &str| unified.split(' ').any(|name| name == needed) || all.iter().any(|one| one.has(needed));
+    Ok(NEEDED.into_iter().filter(|needed| !is_there(needed)).collect())
+}
+
 fn own_hierarchies() -> Result<Vec<Hierarchy>> {
     let found = hierarchies(&fs::read_to_string("/proc/self/cgroup")?, &fs::read_to_string("/proc/self/mountinfo")?);
     ensure!(!found.is_empty(), "no cgroup file system is mounted at {MOUNT_POINT}");

@@ -7,6 +7,7 @@ mod announce;
 mod capacity;
 mod cgroup;
 pub mod files;
+pub mod fitness;
 mod held;
 mod init;
 mod launch;
@@ -26,7 +27,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
-pub use capacity::{Capacity, full_disk};
+pub use capacity::{Capacity, free_bytes, full_disk, resident_bytes};
 pub use cgroup::{Cgroup, Limits};
 pub use held::{HeldAddresses, Holdings, Placements, RECORD as HELD_ADDRESSES_RECORD};
 pub use launch::{Command, LAUNCH_ARGUMENT, Run, Sandbox, Spec, launch};

@@ -88,7 +88,7 @@ impl NetNamespace {
 }
 
 /// Fails where even root may not make namespaces, as in an ordinary container.
-pub(crate) fn probe() -> Result<()> {
+pub fn probe() -> Result<()> {
     Ok(on_thread_with_new(UnshareFlags::NEWNET | UnshareFlags::NEWNS, || Ok(()))?)
 }
 

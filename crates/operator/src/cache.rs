@@ -129,7 +129,7 @@ struct Progress {
 }
 
 /// Keeps a callback registered.
-pub struct Subscription(#[expect(dead_code, reason = "held for its drop")] Box<dyn Send + Sync>);
+pub struct Subscription(#[expect(dead_code, reason = "held for its drop")] pub(crate) Box<dyn Send + Sync>);
 
 impl<K: Kind<DynamicType = ()>> Cache<K> {
     pub fn all(client: &Client) -> Self {
@@ -220,7 +220,7 @@ impl<K: Kind> Cache<K> {
     }
 
     /// Makes [`Self::fresh`] wait for this version of an object that the cache selects.
-    pub(crate) fn expect(&self, written: &K) {
+    pub fn expect(&self, written: &K) {
         self.shared.progress.send_modify(|progress| progress.written = progress.written.max(version(written)));
     }
 }

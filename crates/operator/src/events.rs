@@ -46,6 +46,11 @@ impl Events {
         self.send(object.object_ref(&()), "Normal", reason, note);
     }
 
+    /// For a caller that knows that the fault is new.
+    pub fn fault(&self, object: &impl Resource<DynamicType = ()>, reason: &str, note: &str) {
+        self.send(object.object_ref(&()), "Warning", reason, note);
+    }
+
     /// Says it once, however many passes find the same fault.
     pub fn warning(&self, object: &impl Resource<DynamicType = ()>, reason: &str, note: &str) {
         self.send_once(object.object_ref(&()), "Warning", reason, note);

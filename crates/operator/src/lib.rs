@@ -9,13 +9,14 @@ mod election;
 mod events;
 mod index;
 mod keeper;
+pub mod metrics;
 mod passes;
 mod queue;
 mod repeating;
 mod tenant;
 mod writes;
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 pub use cache::{Cache, Key, Kind, Selection, Subscription};
 pub use client::{Credentials, Dial, client};
@@ -39,13 +40,15 @@ pub enum Next {
 const DEADLINE: Duration = Duration::from_secs(120);
 
 /// Runs one step of a controller within the deadline, so that neither a hang nor a panic ends the controller.
-async fn guarded(step: impl Future<Output = anyhow::Result<Next>>) -> anyhow::Result<Next> {
-    let step = futures::FutureExt::catch_unwind(std::panic::AssertUnwindSafe(step));
-    match tokio::time::timeout(DEADLINE, step).await {
+async fn guarded(name: &str, step: impl Future<Output = anyhow::Result<Next>>) -> anyhow::Result<Next> {
+    let (began, step) = (Instant::now(), futures::FutureExt::catch_unwind(std::panic::AssertUnwindSafe(step)));
+    let outcome = match tokio::time::timeout(DEADLINE, step).await {
         Ok(Ok(outcome)) => outcome,
-        Ok(Err(_)) => anyhow::bail!("the controller panicked"),
-        Err(_) => anyhow::bail!("no result after {DEADLINE:?}"),
-    }
+        Ok(Err(_)) => Err(anyhow::anyhow!("the controller panicked")),
+        Err(_) => Err(anyhow::anyhow!("no result after {DEADLINE:?}")),
+    };
+    metrics::count_step(name, began.elapsed(), outcome.as_ref().is_err_and(|error| !is_lost_race(error)));
+    outcome
 }
 
 /// The wait after the `failures`th failure in a row.
@@ -53,9 +56,13 @@ fn backoff(failures: u32) -> Duration {
     (Duration::from_millis(20) * (1 << failures.min(10))).min(Duration::from_secs(15))
 }
 
-/// Logs a failure. Losing a race for an object is routine, and the retry sees the winner's write.
+/// That is routine, and the retry sees the winner's write.
+fn is_lost_race(error: &anyhow::Error) -> bool {
+    matches!(status_code(error), Some(404 | 409))
+}
+
 fn report(name: &str, error: &anyhow::Error) {
-    if matches!(status_code(error), Some(404 | 409)) {
+    if is_lost_race(error) {
         tracing::debug!("{name}: {}", describe(error));
     } else {
         tracing::warn!("{name}: {}", describe(error));

@@ -53,7 +53,7 @@ impl Wake {
 pub async fn run_passes(name: String, wake: Wake, mut controller: impl Pass) {
     let mut failures = 0;
     loop {
-        let (rest, next) = match crate::guarded(controller.pass()).await {
+        let (rest, next) = match crate::guarded(&name, controller.pass()).await {
             Ok(next) => {
                 failures = 0;
                 (SHORTEST_REST, next)

@@ -81,8 +81,8 @@ impl Queue {
                     continue;
                 }
                 running.insert(key.clone());
-                let controller = controller.clone();
-                tasks.spawn(async move { (crate::guarded(controller.reconcile(&key)).await, key) });
+                let (controller, name) = (controller.clone(), name.to_owned());
+                tasks.spawn(async move { (crate::guarded(&name, controller.reconcile(&key)).await, key) });
             }
 
             let next_timer = timers.next().filter(|_| running.len() < most);

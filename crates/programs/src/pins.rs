@@ -139,6 +139,10 @@ impl Release {
         self.kubernetes.iter().chain(COMMON)
     }
 
+    pub fn is_pinned(&self, program: &str) -> bool {
+        self.provider_of(program).is_some()
+    }
+
     pub(crate) fn provider_of(&self, program: &str) -> Option<(&'static Package, &'static str)> {
         self.packages()
             .find_map(|package| Some((package, *package.files.iter().find(|file| crate::file_name(file) == program)?)))

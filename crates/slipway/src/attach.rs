@@ -1,4 +1,4 @@
-//! The kubeconfig of an attached Cluster or of a Site: from a user's file into a Secret, and out again.
+//! The kubeconfig of an attached Cluster or of a Site: from a user's file into a Secret.
 
 use std::fs::File;
 use std::io::Read;
@@ -7,11 +7,9 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use k8s_openapi::api::core::v1::Secret;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use kube::Api;
 use kube::api::{ObjectMeta, PostParams};
-use kube::{Api, ResourceExt};
-use slipway_api::Cluster;
 use slipway_api::cluster::SecretRef;
-use slipway_api::names;
 use slipway_fleet::Access;
 use slipway_operator::describe;
 
@@ -50,15 +48,4 @@ pub async fn store(
     let secret = Secret { metadata, string_data, ..Secret::default() };
     let stored = Api::namespaced(connection.client.clone(), namespace).create(&PostParams::default(), &secret).await;
     stored.map(drop).with_context(|| format!("cannot store its Secret {}", reference.name))
-}
-
-/// Only what Slipway itself would use, so that whoever wrote the Secret cannot make a colleague's kubectl run a program.
-pub async fn kubeconfig(connection: &Connection, cluster: &Cluster, reference: &SecretRef) -> Result<String> {
-    let (name, key) = (&reference.name, reference.key());
-    let namespace = cluster.namespace().unwrap_or_default();
-    let secret = Api::<Secret>::namespaced(connection.client.clone(), &namespace).get_opt(name).await?;
-    let content = secret.and_then(|secret| secret.data?.remove(key));
-    let content = content.with_context(|| format!("there is no Secret {name} with the key {key}"))?;
-    let access = Access::parse(&content.0, None).with_context(|| format!("the kubeconfig in Secret {name}"))?;
-    contexts::yaml(&access.kubeconfig(&names::context(&namespace, &cluster.name_any())))
 }

@@ -9,13 +9,13 @@ use slipway_operator::Key;
 use slipway_programs::Release;
 
 use crate::commands::{
-    backup, catalog, cloud_controller, convert, create, delete, describe, down, fetch, image, kubeconfig, kubectl,
-    list, metal, plan, restore, run, site, sleep, up, upgrade, workspace,
+    backup, catalog, cloud_controller, completions, console, convert, create, delete, describe, doctor, down, fetch,
+    image, kubeconfig, kubectl, list, metal, plan, restore, run, site, sleep, up, upgrade, usage, workspace,
 };
 use crate::connection::Connection;
 use crate::output::Output;
-use crate::places;
 use crate::within::Within;
+use crate::{logging, places};
 
 /// Kubernetes clusters as a service: real clusters whose nodes appear when pods need them.
 #[derive(Parser)]
@@ -25,6 +25,8 @@ pub struct Cli {
     pub command: Command,
     #[command(flatten)]
     pub places: places::Options,
+    #[command(flatten)]
+    pub logging: logging::Options,
 }
 
 #[derive(Subcommand)]
@@ -64,6 +66,12 @@ pub enum Command {
     Kubeconfig(kubeconfig::Options),
     /// Run the pinned kubectl against a cluster, or against the management API
     Kubectl(kubectl::Options),
+    /// Open the web console, which has your own rights, until it is interrupted
+    Console(console::Options),
+    /// Show machine-hours and cost, by cluster or by workspace
+    Usage(usage::Options),
+    /// Check this machine and each Provider, and say how to mend what is wrong
+    Doctor(doctor::Options),
     /// Show what the autoscaler would launch and remove, at what cost, and why; only reads
     Plan(plan::Options),
     /// Print Karpenter's older manifests as v1, with warnings about what needs a decision
@@ -84,6 +92,8 @@ pub enum Command {
     /// Build what servers boot
     #[command(subcommand)]
     Metal(metal::Command),
+    /// Print a shell's completion script
+    Completions(completions::Options),
 }
 
 #[derive(Args)]
@@ -152,7 +162,6 @@ pub fn timeout(text: &str) -> Result<Duration, String> {
 
 #[cfg(test)]
 mod tests {
-
     use clap::CommandFactory;
 
     use super::*;

@@ -8,15 +8,16 @@ use k8s_openapi::api::core::v1::Secret;
 use kube::api::ListParams;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Api, Client, Config};
+use slipway_api::cluster::SecretRef;
 use slipway_api::condition::{self, READY};
-use slipway_api::names::{self, KUBECONFIG_KEY};
-use slipway_api::{Cluster, workspace};
+use slipway_api::{Cluster, names, workspace};
+use slipway_fleet::Access;
 use slipway_host::{Process, files};
 use slipway_operator::{Cache, Key, Selection};
 use tokio::sync::watch;
 
 use crate::places::{Places, ROOT_STATE_DIR};
-use crate::{BadInput, output};
+use crate::{BadInput, contexts, output};
 
 const ANSWER_LIMIT: Duration = Duration::from_secs(20);
 pub const LARGEST_KUBECONFIG: u64 = 4 << 20;
@@ -88,17 +89,27 @@ impl Connection {
     }
 
     pub async fn kubeconfig(&self, key: &Key) -> Result<String> {
+        contexts::yaml(&self.access(key).await?.kubeconfig(&names::context(&key.namespace, &key.name)))
+    }
+
+    /// A client of the cluster itself.
+    pub async fn client_of(&self, key: &Key) -> Result<Client> {
+        client_for(Kubeconfig::from_yaml(&self.kubeconfig(key).await?)?).await
+    }
+
+    /// Only what Slipway itself would use, so that whoever wrote the Secret cannot make a colleague's kubectl run a program.
+    async fn access(&self, key: &Key) -> Result<Access> {
         let cluster = self.cluster(key).await?;
-        if let Some(reference) = &cluster.spec.kubeconfig_secret_ref {
-            return crate::attach::kubeconfig(self, &cluster, reference).await;
-        }
-        let secret = Api::<Secret>::namespaced(self.client.clone(), &key.namespace)
-            .get_opt(&names::kubeconfig_secret(&key.name))
-            .await?;
-        let content = secret.and_then(|secret| secret.data?.remove(KUBECONFIG_KEY));
-        let content = content
-            .with_context(|| format!("cluster {} has no kubeconfig yet: {}", key.name, waiting_for(&cluster)))?;
-        Ok(String::from_utf8(content.0)?)
+        let own = SecretRef { name: names::kubeconfig_secret(&key.name), key: None };
+        let reference = cluster.spec.kubeconfig_secret_ref.as_ref().unwrap_or(&own);
+        let (name, entry) = (&reference.name, reference.key());
+        let secret = Api::<Secret>::namespaced(self.client.clone(), &key.namespace).get_opt(name).await?;
+        let content =
+            secret.and_then(|secret| secret.data?.remove(entry)).with_context(|| match cluster.spec.is_attached() {
+                true => format!("there is no Secret {name} with the key {entry}"),
+                false => format!("cluster {} has no kubeconfig yet: {}", key.name, waiting_for(&cluster)),
+            })?;
+        Access::parse(&content.0, None).with_context(|| format!("the kubeconfig in Secret {name}"))
     }
 
     /// Follows a Cluster: the receiver is told of each change, and the cache has the latest.

@@ -8,7 +8,6 @@ use anyhow::{Context, Result, bail, ensure};
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::{Pod, Service};
 use kube::api::{ListParams, Patch, PatchParams};
-use kube::config::Kubeconfig;
 use kube::{Api, Client, ResourceExt};
 use serde_json::{Value, json};
 use slipway_api::cluster::NODES_AVAILABLE;
@@ -19,7 +18,7 @@ use slipway_programs::BUSYBOX_IMAGE;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use crate::commands::create;
-use crate::connection::{Connection, Need, client_for};
+use crate::connection::{Connection, Need};
 use crate::installation::Installation;
 use crate::output;
 use crate::places::Places;
@@ -42,7 +41,7 @@ pub async fn run(places: &Places, installation: &Installation, way_to_stop: &str
         bail!("{}", lack.message);
     }
 
-    let client = client_for(Kubeconfig::from_yaml(&connection.kubeconfig(&key).await?)?).await?;
+    let client = connection.client_of(&key).await?;
     let services = Api::<Service>::default_namespaced(client.clone());
     Api::<Deployment>::default_namespaced(client.clone()).patch(APP, &options, &Patch::Apply(deployment())).await?;
     if services.get_opt(APP).await?.is_none() {

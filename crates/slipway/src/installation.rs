@@ -20,7 +20,7 @@ const FORMAT: u32 = 1;
 pub const RECORD: &str = "installation.json";
 const API_PORTS: std::ops::Range<u16> = 7400..7443;
 /// The first etcd whose watches can report progress in every patch release that distributions ship.
-const PREFERRED_ETCD: (u32, u32) = (3, 5);
+pub const PREFERRED_ETCD: (u32, u32) = (3, 5);
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -81,8 +81,6 @@ impl Installation {
                 state_dir.display()
             );
         }
-        let on_path =
-            || find_on_path("etcd").filter(|etcd| version_of(etcd).is_ok_and(|version| version >= PREFERRED_ETCD));
         let is_free = |port: &u16| TcpListener::bind((Ipv4Addr::LOCALHOST, *port)).is_ok();
         // From a random start, so that two new installations hardly ever choose the same port.
         let mut ports = API_PORTS.cycle().skip(fastrand::usize(..API_PORTS.len())).take(API_PORTS.len());
@@ -92,10 +90,16 @@ impl Installation {
             api_port: ports
                 .find(is_free)
                 .with_context(|| format!("no port in {API_PORTS:?} is free; give --api-port"))?,
-            etcd: programs.supplied("etcd", Release::newest()).or_else(on_path),
+            etcd: Self::first_etcd(programs),
             balancer_range: Ipv4Net::new(Ipv4Addr::new(127, fastrand::u8(64..255), 0, 0), 16)?,
             owner: None,
         })
+    }
+
+    /// What a new state directory would take.
+    pub fn first_etcd(programs: &Programs) -> Option<PathBuf> {
+        let is_preferred = |etcd: &PathBuf| version_of(etcd).is_ok_and(|version| version >= PREFERRED_ETCD);
+        programs.supplied("etcd", Release::newest()).or_else(|| find_on_path("etcd").filter(is_preferred))
     }
 
     pub fn management_server(&self) -> String {

@@ -9,11 +9,16 @@ mod contexts;
 mod control;
 mod demo;
 mod detach;
+mod examples;
 mod install;
 mod installation;
+mod logging;
+mod monitoring;
 mod output;
 mod places;
 mod prices;
+#[cfg(test)]
+mod reference;
 mod retained;
 mod signals;
 mod transfers;
@@ -25,13 +30,12 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use anyhow::Result;
-use clap::Parser;
+use clap::{CommandFactory, FromArgMatches};
 use slipway_provider::Provider;
 use slipway_provider_ec2::Ec2;
 use slipway_provider_metal::Metal;
 use slipway_provider_nutanix::Nutanix;
 use slipway_provider_simulated::Simulated;
-use tracing_subscriber::EnvFilter;
 
 use crate::cli::{Cli, Command};
 
@@ -53,7 +57,7 @@ fn main() -> ExitCode {
     let outcome = match &arguments[..] {
         // Before any thread exists.
         [_, first, spec] if first == slipway_host::LAUNCH_ARGUMENT => slipway_host::launch(Path::new(spec)).map(drop),
-        _ => run(Cli::parse()),
+        _ => run(parse()),
     };
     match outcome.map_err(anyhow::Error::downcast) {
         Ok(()) => ExitCode::SUCCESS,
@@ -66,14 +70,12 @@ fn main() -> ExitCode {
     }
 }
 
+fn parse() -> Cli {
+    Cli::from_arg_matches(&examples::add(Cli::command()).get_matches()).unwrap_or_else(|error| error.exit())
+}
+
 fn run(cli: Cli) -> Result<()> {
-    let filter = EnvFilter::try_from_env("SLIPWAY_LOG").unwrap_or_else(|_| EnvFilter::new("slipway=info"));
-    tracing_subscriber::fmt()
-        .with_env_filter(filter)
-        .with_target(false)
-        .with_writer(std::io::stderr)
-        .log_internal_errors(false)
-        .init();
+    logging::start(&cli.logging);
     slipway_programs::tls_provider();
 
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(workers()).enable_all().build()?;
@@ -112,6 +114,7 @@ async fn dispatch(cli: Cli) -> Result<()> {
         Command::CloudController(args) => {
             return commands::cloud_controller::run(cli.places.kubeconfig.as_deref(), args).await;
         }
+        Command::Completions(args) => return commands::completions::run(&args),
         Command::Run(args) => return commands::run::run(&cli.places, args).await,
         Command::Transfer => return transfers::server::on_standard_streams().await,
         other => other,
@@ -133,6 +136,9 @@ async fn dispatch(cli: Cli) -> Result<()> {
         Command::Describe(args) => commands::describe::run(places, args).await,
         Command::Kubeconfig(args) => commands::kubeconfig::run(places, args).await,
         Command::Kubectl(args) => commands::kubectl::run(places, args).await,
+        Command::Console(args) => commands::console::run(places, args).await,
+        Command::Usage(args) => commands::usage::run(places, args).await,
+        Command::Doctor(args) => return commands::doctor::run(places, args).await,
         Command::Plan(args) => commands::plan::run(places, args).await,
         Command::Convert(args) => commands::convert::run(&args),
         Command::Catalog(args) => commands::catalog::run(places, args).await,
@@ -140,7 +146,9 @@ async fn dispatch(cli: Cli) -> Result<()> {
         Command::Site(args) => commands::site::run(places, args).await,
         Command::Image(args) => commands::image::run(places, args).await,
         Command::Metal(args) => commands::metal::run(places, args).await,
-        Command::CloudController(_) | Command::Run(_) | Command::Transfer => unreachable!("it has run above"),
+        Command::CloudController(_) | Command::Completions(_) | Command::Run(_) | Command::Transfer => {
+            unreachable!("it has run above")
+        }
     };
     // A full disk shows as almost anything: a dead etcd, a node that does not start, a timeout.
     outcome.map_err(|error| match slipway_host::full_disk(&places.state_dir) {

@@ -48,7 +48,7 @@ pub fn result(text: impl Display) -> Result<()> {
 }
 
 pub fn note(text: impl Display) {
-    let _ = writeln!(std::io::stderr(), "{text}");
+    let _ = writeln!(std::io::stderr(), "{}", crate::logging::line(text.to_string()));
 }
 
 /// Messages can hold a tenant's text, which must not be able to steer the terminal.

@@ -45,6 +45,7 @@ pub struct Options {
 }
 
 /// Every directory is absolute.
+#[derive(Clone)]
 pub struct Places {
     pub state_dir: PathBuf,
     pub programs: Programs,

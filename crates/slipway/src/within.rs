@@ -39,6 +39,12 @@ impl Within {
         self.workspace.is_some() || self.namespace.is_some()
     }
 
+    /// For a command that otherwise covers all workspaces.
+    pub async fn narrowed(&self, connection: &Connection) -> Result<Option<String>> {
+        let is_narrowed = self.is_given() || connection.home().is_some_and(|home| home != Path::root().home());
+        Ok(Some(self.namespace(connection).await?).filter(|_| is_narrowed))
+    }
+
     pub async fn namespace(&self, connection: &Connection) -> Result<String> {
         match (&self.workspace, &self.namespace) {
             (Some(address), _) => Ok(address.resolve(connection).await?.home()),

@@ -179,7 +179,9 @@ impl Steps<'_> {
         if ![SOLD_OUT, INTERRUPTED, "Expired"].contains(&reason.as_str()) {
             *world.last_given_up.lock() = Some(Instant::now());
         }
-        world.claims.delete(claim).await.map(|()| Next::OnChange)
+        world.claims.delete(claim).await?;
+        world.metrics.disrupted(claim, &reason);
+        Ok(Next::OnChange)
     }
 
     /// For a tenant that has taken a claim's finalizer away.

@@ -119,6 +119,7 @@ impl Disruption {
         let nodes: BTreeSet<String> = removed.iter().map(|node| snapshot.members[*node].name.clone()).collect();
         let replacements: Vec<String> = launched.iter().flatten().cloned().collect();
         tracing::info!(cluster = %world.scope.key, ?reason, nodes = nodes.len(), replacements = replacements.len(), "replacing nodes");
+        world.metrics.decided(reason, !replacements.is_empty());
         let note =
             format!("{reason:?}: {} node(s) are to be replaced by {} new one(s)", nodes.len(), replacements.len());
         let claims = removed.iter().filter_map(|node| snapshot.members[*node].claim.as_deref());
@@ -237,6 +238,7 @@ fn promise(snapshot: &Snapshot, plan: &Plan, launched: &[Result<String>], provis
 
 /// If a node turns out not to be empty, the next pass opens it again.
 async fn remove_empty(world: &World, snapshot: &Snapshot, plan: &Plan) -> Result<Next> {
+    world.metrics.decided(Empty, false);
     let members = plan.removed.iter().map(|node| &snapshot.members[*node]);
     let steps = members.map(async |member| {
         close_one(world, member).await?;
@@ -274,5 +276,7 @@ async fn delete(world: &World, member: &Member, reason: DisruptionReason) -> Res
     let note = format!("it is {}", format!("{reason:?}").to_lowercase());
     world.scope.tenant.events.normal(&**node, "DisruptionTerminating", &note);
     world.scope.tenant.events.normal(&**claim, "DisruptionTerminating", &note);
-    world.claims.delete(claim).await.map(|()| Next::OnChange)
+    world.claims.delete(claim).await?;
+    world.metrics.disrupted(claim, &format!("{reason:?}"));
+    Ok(Next::OnChange)
 }

@@ -54,6 +54,7 @@ pub async fn one(
         );
         world.scope.report(NODES_READY, Finding::no("ClaimRefused", cause));
     })?;
+    world.metrics.created(&claim);
     let node = snapshot.inventory.machine_name(&claim).unwrap_or_default();
     tracing::info!(cluster = %world.scope.key, node, shape = shape.labels.get(label::INSTANCE_TYPE), "adding a node");
     Ok(node)

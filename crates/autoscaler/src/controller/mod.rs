@@ -12,6 +12,7 @@ mod disruption;
 mod doors;
 mod drain;
 mod launch;
+mod metrics;
 mod misses;
 mod nodes;
 mod observer;
@@ -110,6 +111,7 @@ impl Autoscaler {
         let provisioned = self.provisioner.provision(world, snapshot).await;
         let outlook = self.provisioner.outlook(snapshot);
         self.activity.follow(snapshot, &outlook);
+        world.metrics.set_waiting(outlook.waiting);
         if provisioned.is_ok() {
             world.scope.report(NODES_READY, claims::readiness(snapshot));
         }

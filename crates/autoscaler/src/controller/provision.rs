@@ -69,7 +69,7 @@ impl Provisioner {
         if let Some(wait) = self.batch.wait(unplanned, Instant::now(), more_are_coming(world, snapshot)).await {
             return Ok(Next::After(wait));
         }
-        let plan = self.plan(snapshot).await?;
+        let plan = self.plan(world, snapshot).await?;
         let seating = Seating::of(snapshot, &plan, snapshot.waiting.clone(), &self.promises);
         let unseated = || seating.on_launches.iter().chain(&seating.left_over).flatten();
         self.is_trial_broken =
@@ -151,7 +151,7 @@ impl Provisioner {
         }
     }
 
-    async fn plan(&self, snapshot: &Snapshot) -> Result<Plan> {
+    async fn plan(&self, world: &World, snapshot: &Snapshot) -> Result<Plan> {
         if waiting(snapshot).next().is_none() {
             return Ok(Plan::default());
         }
@@ -162,7 +162,10 @@ impl Provisioner {
             }
         }
         problem.promised = counts.into_iter().map(|((group, node), count)| Placement { group, node, count }).collect();
-        Ok(tokio::task::spawn_blocking(move || Planner::new(&problem).provision()).await?)
+        let began = Instant::now();
+        let plan = tokio::task::spawn_blocking(move || Planner::new(&problem).provision()).await?;
+        world.metrics.planned(began.elapsed());
+        Ok(plan)
     }
 }
 
@@ -227,7 +230,9 @@ fn report(world: &World, snapshot: &Snapshot, plan: &Plan, seating: &Seating) {
         warn(pod, "NotFullyPlanned", "the autoscaler does not plan for resource claims, so the pod may stay pending");
     }
     let causes = all.iter().flat_map(|(pods, cause)| pods.iter().map(move |pod| format!("pod {}: {cause}", pod.key())));
-    world.scope.report(PODS_PLACEABLE, placeability(causes, all.iter().map(|(pods, _)| pods.len()).sum()));
+    let count = all.iter().map(|(pods, _)| pods.len()).sum();
+    world.metrics.set_unschedulable(count);
+    world.scope.report(PODS_PLACEABLE, placeability(causes, count));
 }
 
 pub fn placeability(causes: impl Iterator<Item = String>, count: usize) -> Finding {

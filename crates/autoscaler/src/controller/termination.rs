@@ -54,7 +54,9 @@ pub async fn terminate(
             world.pods.delete_at_once(pod).await?;
         }
     }
-    world.claims.remove_finalizer(claim, FINALIZER).await.map(|()| Next::OnChange)
+    world.claims.remove_finalizer(claim, FINALIZER).await?;
+    world.metrics.terminated(claim);
+    Ok(Next::OnChange)
 }
 
 /// Takes one step in emptying a node, and says whether its machine can go.

@@ -18,6 +18,7 @@ use slipway_api::{NodeClaim, NodePool};
 use slipway_operator::{Cache, Wake};
 use slipway_provider::Scope;
 
+use super::metrics::Metrics;
 use crate::install;
 
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(2);
@@ -42,6 +43,7 @@ pub struct World {
     pub provisioners: Cache<Provisioner>,
     /// Of each provider that could serve the cluster.
     pub classes: Vec<ClassKind>,
+    pub metrics: Metrics,
     pub last_given_up: Mutex<Option<Instant>>,
     /// By pod UID: when its eviction was last refused, and why.
     pub refusals: Mutex<HashMap<String, (Instant, Finding)>>,
@@ -93,6 +95,7 @@ impl World {
             provisioners: tenant.optional(),
             classes: kinds.collect(),
             is_attached,
+            metrics: Metrics::new(&scope.key, tenant.nodes(), tenant.cache()),
             last_given_up: Mutex::default(),
             refusals: Mutex::default(),
             failed_to_register: Mutex::default(),

@@ -149,6 +149,10 @@ impl ControlPlanes {
         Kubeconfig::parse(std::str::from_utf8(&text.0)?).map(Some)
     }
 
+    pub fn data_stores(&self) -> &Cache<slipway_api::DataStore> {
+        &self.stores.objects
+    }
+
     /// Waits until each control plane that existed at the start has been adopted, or started.
     pub async fn first_round(&self) {
         self.queue.first_round().await;

@@ -28,7 +28,7 @@ const AFTER_FAILURE: Duration = Duration::from_secs(2);
 
 pub struct DataStores {
     client: Client,
-    pub(super) objects: Cache<DataStore>,
+    pub(crate) objects: Cache<DataStore>,
     pub(super) planes: Cache<TenantControlPlane>,
     pub(super) plane_queue: Queue,
     pub(super) standings: Standings,
@@ -76,8 +76,8 @@ impl DataStores {
         self.embedded.iter().for_each(|own| queue.poke(Key::global(&own.name)));
         tokio::join!(
             queue.run("DataStore", self.clone()),
-            meters.run("the meter of DataStore", Arc::new(Meters::of(self.clone()))),
-            upkeep.run("the upkeep of DataStore", Arc::new(Upkeep::of(self.clone()))),
+            meters.run("meter of DataStore", Arc::new(Meters::of(self.clone()))),
+            upkeep.run("upkeep of DataStore", Arc::new(Upkeep::of(self.clone()))),
         );
     }
 

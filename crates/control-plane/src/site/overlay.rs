@@ -40,7 +40,7 @@ impl Overlay {
         if self.follower.is_none() {
             network.join_overlay(*address).await?;
             let (id, nodes) = (plane.id().unwrap_or_default().to_owned(), session.tenant.nodes());
-            let (name, owner) = (format!("overlay {id}"), id.clone());
+            let (name, owner) = (format!("overlay of {id}"), id.clone());
             let wake = Wake::default().on(&nodes).on_some(machines, move |machine| machine.spec.cluster_id == owner);
             let (network, machines, pod_range) = (network.clone(), machines.clone(), session.network.pod_range());
             let peers = Peers { id, network, pod_range, nodes, machines, routed: None };

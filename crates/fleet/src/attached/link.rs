@@ -46,7 +46,7 @@ impl Link {
     pub fn start(management: &Client, cluster: Key, reference: SecretRef, queue: Queue) -> Self {
         let fields = format!("metadata.namespace={},metadata.name={}", cluster.namespace, reference.name);
         let secrets = Cache::start(management, (), Selection { fields, ..Selection::default() });
-        let (name, wake, contact) = (format!("link to {cluster}"), Wake::default().on(&secrets), Arc::default());
+        let (name, wake, contact) = (format!("link of {cluster}"), Wake::default().on(&secrets), Arc::default());
         let prober = Prober {
             cluster,
             reference: reference.clone(),

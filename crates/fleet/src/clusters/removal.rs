@@ -45,7 +45,10 @@ impl Clusters {
         self.forget(&Key::of(cluster)).await;
         let elsewhere = self.delete_copy(cluster).await?;
         if let Some(waiting_for) = self.release_own(cluster).await?.or(elsewhere) {
-            let status = status::of_deleted(cluster, waiting_for);
+            let mut status = status::of_deleted(cluster, waiting_for);
+            if cluster.remote_site().is_none() {
+                status::count_machines(&mut status, &self.management);
+            }
             return self.management.clusters.set_status(cluster, status).await.map(drop);
         }
         if let Some(secret) = self.kubeconfigs.get(&kubeconfig_key(cluster)) {

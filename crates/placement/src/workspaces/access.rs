@@ -77,6 +77,7 @@ fn rules_at_home(workspace: &Workspace) -> Vec<PolicyRule> {
     vec![
         rule("slipway.dev", "clusters", &MANAGE),
         rule("scheduling.kcp.io", "placements", &MANAGE),
+        rule("", "events", &["list", "watch"]),
         rule("", "secrets", on_secrets),
     ]
 }

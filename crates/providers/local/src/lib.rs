@@ -37,7 +37,7 @@ use crate::machines::Machines;
 use crate::site::Site;
 use crate::volumes::Directories;
 
-pub use crate::node::{node_mounts, sysctl_covers};
+pub use crate::node::{NEEDED_PROGRAMS, node_mounts, sysctl_covers};
 pub use crate::shapes::offerings;
 
 pub const NAME: &str = "local";
@@ -129,8 +129,7 @@ impl Provider for Local {
         if let Err(cause) = self.host.isolation() {
             return Finding::no("NotPrivileged", format!("there are no local nodes, because {cause}"));
         }
-        let missing =
-            node::NEEDED_PROGRAMS.iter().find_map(|program| self.programs.path(program, Release::newest()).err());
+        let missing = NEEDED_PROGRAMS.iter().find_map(|program| self.programs.path(program, Release::newest()).err());
         match missing {
             Some(cause) => Finding::no("ProgramMissing", format!("there are no local nodes, because {cause}")),
             None => Finding::yes("Available"),

@@ -4,7 +4,6 @@ use kube::api::ListParams;
 use kube::{Api, ResourceExt};
 use serde_json::json;
 use slipway_api::Cluster;
-use slipway_api::workspace::Path;
 
 use crate::connection::{Connection, Need};
 use crate::output::{self, Output};
@@ -22,9 +21,8 @@ pub struct Options {
 
 pub async fn run(places: &Places, options: Options) -> Result<()> {
     let connection = Connection::open(places, Need::Api).await?;
-    let is_narrowed = options.within.is_given() || connection.home().is_some_and(|home| home != Path::root().home());
-    let namespace = options.within.namespace(&connection).await?;
-    let namespace = is_narrowed.then_some(namespace.as_str());
+    let namespace = options.within.narrowed(&connection).await?;
+    let namespace = namespace.as_deref();
     let api = namespace.map_or_else(|| Api::all(connection.client.clone()), |namespace| connection.clusters(namespace));
     let mut clusters = api.list(&ListParams::default()).await?.items;
     clusters.iter_mut().for_each(|cluster| cluster.metadata.managed_fields = None);

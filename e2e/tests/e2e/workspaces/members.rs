@@ -84,6 +84,7 @@ fn a_member_manages_the_clusters_and_placements_of_one_workspace_and_a_stranger_
 
     let of_member = [
         format!("{HOME} clusters: {MANAGE}"),
+        format!("{HOME} events: list watch"),
         format!("{HOME} placements: {MANAGE}"),
         format!("{HOME} secrets: get"),
         format!("legacy clusters: {MANAGE}"),

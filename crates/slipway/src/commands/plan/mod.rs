@@ -20,11 +20,13 @@ use jiff::Timestamp;
 use serde::Serialize;
 use slipway_autoscaler::{Advice, advise};
 use slipway_catalog::DEFAULT_REGION;
+use slipway_operator::Key;
 
 use self::inputs::Inputs;
-use self::remarks::Skipped;
+use self::remarks::{Remarks, Skipped};
 use self::site::Site;
 use self::supply::Supply;
+use crate::connection::{Connection, Need};
 use crate::output::Output;
 use crate::places::Places;
 use crate::prices::{self, Prices};
@@ -75,9 +77,9 @@ pub async fn run(places: &Places, options: Options) -> Result<()> {
 
     let (mut inputs, mut site) = (Inputs::new(), None);
     if let Some(name) = &options.cluster {
-        let (found, client) = Site::open(places, &options.within, name, &mut inputs.remarks).await?;
-        live::read(&client, &format!("cluster {name}"), &mut inputs).await?;
-        site = Some(found);
+        let management = Connection::open(places, Need::Api).await?;
+        let key = Key::new(&options.within.namespace(&management).await?, name);
+        site = Some(read_cluster(places, &management, &key, &mut inputs).await?);
     }
     if let Some(context) = &options.context {
         let client = live::client_for_context(places, context).await?;
@@ -87,24 +89,41 @@ pub async fn run(places: &Places, options: Options) -> Result<()> {
         inputs.add_file(manifest.map_err(|fault| BadInput(fault.to_string()))?)?;
     }
 
-    let (mut inventory, classes, mut remarks) = inputs.finish()?;
-    let prices = match (options.aws, catalog, &site) {
-        (Some(profile), catalog, _) => Some(prices::of_caller(profile, options.region, catalog.as_ref()).await?),
-        (None, Some(catalog), _) => {
-            Some(Prices { catalog, region: options.region.unwrap_or(DEFAULT_REGION.to_owned()) })
+    let prices = match (options.aws, catalog) {
+        (Some(profile), catalog) => Some(prices::of_caller(profile, options.region, catalog.as_ref()).await?),
+        (None, catalog) => {
+            catalog.map(|catalog| Prices { catalog, region: options.region.unwrap_or(DEFAULT_REGION.to_owned()) })
         }
-        (None, None, Some(site)) => site.ec2_prices(&inventory, &mut remarks).await,
-        (None, None, None) => None,
     };
-    let (catalog, region) = prices.map(|prices| (prices.catalog, prices.region)).unzip();
-    let region = region.as_deref().unwrap_or(DEFAULT_REGION);
-    let mut site = site;
-    if let Some(site) = &mut site {
-        site.survey_prism(&inventory).await;
-    }
-    Supply { catalog, region, site, classes }.stock(&mut inventory, &mut remarks)?;
-    let mut advice = advise(inventory, Timestamp::now());
-    advice.warnings.extend(remarks.notes());
+    let (advice, remarks) = solve(inputs, site, prices).await?;
     let plan = Plan { advice: &advice, skipped: remarks.skipped() };
     options.output.print_either(|| report::text(&advice, &plan.skipped), &plan)
+}
+
+/// As with `--cluster` alone.
+pub async fn of_cluster(places: &Places, management: &Connection, key: &Key) -> Result<Advice> {
+    let mut inputs = Inputs::new();
+    let site = read_cluster(places, management, key, &mut inputs).await?;
+    solve(inputs, Some(site), None).await.map(|(advice, _)| advice)
+}
+
+async fn read_cluster(places: &Places, management: &Connection, key: &Key, inputs: &mut Inputs) -> Result<Site> {
+    let site = Site::open(places, management, key, &mut inputs.remarks).await?;
+    live::read(&management.client_of(key).await?, &format!("cluster {}", key.name), inputs).await.map(|()| site)
+}
+
+async fn solve(inputs: Inputs, mut site: Option<Site>, mut prices: Option<Prices>) -> Result<(Advice, Remarks)> {
+    let (mut inventory, classes, mut remarks) = inputs.finish()?;
+    if let Some(site) = &mut site {
+        if prices.is_none() {
+            prices = site.ec2_prices(&inventory, &mut remarks).await;
+        }
+        site.survey_prism(&inventory).await;
+    }
+    let (catalog, region) = prices.map(|prices| (prices.catalog, prices.region)).unzip();
+    let region = region.as_deref().unwrap_or(DEFAULT_REGION);
+    Supply { catalog, region, site, classes }.stock(&mut inventory, &mut remarks)?;
+    let mut advice = tokio::task::spawn_blocking(|| advise(inventory, Timestamp::now())).await?;
+    advice.warnings.extend(remarks.notes());
+    Ok((advice, remarks))
 }

@@ -6,7 +6,6 @@ use std::sync::Arc;
 use anyhow::{Context, Result, anyhow, ensure};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::api::ListParams;
-use kube::config::Kubeconfig;
 use kube::{Api, Client, Resource, ResourceExt};
 use serde::Deserialize;
 use serde_json::Value;
@@ -27,10 +26,9 @@ use slipway_provider_nutanix::{self as nutanix, Survey};
 use slipway_provider_simulated::{self as simulated, Simulated};
 
 use super::remarks::Remarks;
-use crate::connection::{self, Connection, Need};
+use crate::connection::Connection;
 use crate::places::Places;
 use crate::prices::{self, Prices};
-use crate::within::Within;
 
 pub struct Site {
     management: Client,
@@ -46,11 +44,8 @@ pub struct Site {
 }
 
 impl Site {
-    /// Also returns a client of the cluster itself.
-    pub async fn open(places: &Places, within: &Within, name: &str, remarks: &mut Remarks) -> Result<(Self, Client)> {
-        let management = Connection::open(places, Need::Api).await?;
+    pub async fn open(places: &Places, management: &Connection, key: &Key, remarks: &mut Remarks) -> Result<Self> {
         let (client, all) = (&management.client, ListParams::default());
-        let key = &Key::new(&within.namespace(&management).await?, name);
         let cluster = management.cluster(key).await?;
         let providers = unless_forbidden(Api::<Provider>::all(client.clone()).list(&all).await, "Provider", remarks)?;
         let providers = providers.map(|list| list.items).unwrap_or_default();
@@ -70,8 +65,7 @@ impl Site {
 
         let rack = rack(client, &providers, &machines, remarks).await?;
         let disk = places.state_dir.ancestors().find(|dir| dir.exists()).unwrap_or(Path::new("/"));
-        let kubeconfig = Kubeconfig::from_yaml(&management.kubeconfig(key).await?)?;
-        let site = Self {
+        Ok(Self {
             management: client.clone(),
             cluster,
             providers,
@@ -80,8 +74,7 @@ impl Site {
             simulated,
             rack,
             prism: Err("Provider nutanix has no spec.nutanix".to_owned()),
-        };
-        Ok((site, connection::client_for(kubeconfig).await?))
+        })
     }
 
     /// Provider ec2's, if some pool needs them.

@@ -1,6 +1,5 @@
 //! `slipway run`: the controllers, in an existing cluster. Every replica forwards, and one leads.
 
-mod health;
 mod kamaji;
 mod leader;
 
@@ -21,14 +20,14 @@ use slipway_operator::{Election, Key, describe};
 use slipway_pools::Replica;
 
 use self::leader::Leader;
-use crate::{connection, places, signals};
+use crate::{connection, monitoring, places, signals};
 
 const LONGEST_FAREWELL: Duration = Duration::from_secs(3);
 const AFTER_FAILURE: Duration = Duration::from_secs(2);
 
 #[derive(Args, Clone)]
 pub struct Options {
-    /// Where /healthz and /readyz answer
+    /// Where /healthz, /readyz and /metrics answer
     #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:8081")]
     health_address: SocketAddr,
     /// The DataStore of control planes that name none
@@ -105,7 +104,7 @@ pub async fn run(places: &places::Options, mut options: Options) -> Result<()> {
         () = forward => {}
         () = porter.clone().run() => {}
         () = slipway_control_plane::tend_gates(&client, porter.clone()) => {}
-        () = health::serve(probes, client.clone()) => {}
+        () = monitoring::serve(probes, client.clone(), None) => {}
         () = interrupted => {}
     }
     // Otherwise the Leases run out.

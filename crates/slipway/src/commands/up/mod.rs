@@ -42,6 +42,9 @@ pub struct Options {
     /// Also serve every cluster, the management API and any hub at this one address, by TLS server name
     #[arg(long, value_name = "IP:PORT")]
     gateway: Option<SocketAddr>,
+    /// Serve /metrics, /healthz and /readyz here, to anyone who can reach it
+    #[arg(long, value_name = "IP:PORT")]
+    metrics_address: Option<SocketAddr>,
     /// Keep this many control planes started, so that new clusters with the default settings are ready at once
     #[arg(long, value_name = "COUNT", default_value_t = 0)]
     spares: u8,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
-use futures::future::join_all;
+use futures::future::{OptionFuture, join_all};
 use kube::Api;
 use kube::api::ListParams;
 use slipway_api::Cluster;
@@ -31,7 +31,7 @@ use crate::installation::Installation;
 use crate::places::{KUBECTL_LINK, Places};
 use crate::transfers::installation::{Embedded, load_pending};
 use crate::transfers::server::Server as Transfers;
-use crate::{access, demo, detach, install, output};
+use crate::{access, demo, detach, install, monitoring, output};
 
 /// How long `--detach` waits for the clusters that are already there.
 const CLUSTERS_LIMIT: Duration = Duration::from_secs(120);
@@ -61,6 +61,9 @@ impl Server<'_> {
     /// Returns when someone asks for `down` through the socket.
     pub async fn serve(&self) -> Result<(Caller, bool)> {
         let (state_dir, limit) = (&self.places.state_dir, self.options.timeout);
+        let listen =
+            |at| slipway_gateway::listen(at).with_context(|| format!("cannot listen on --metrics-address {at}"));
+        let scrapes = self.options.metrics_address.map(listen).transpose()?;
         let started = tokio::time::timeout(limit, self.start()).await;
         let Started { fleet, local, pools, porter, _shared_port, transfers, connection, network } =
             started.map_err(|_| anyhow!("Slipway is not ready after {limit:?}; give a longer --timeout"))??;
@@ -69,9 +72,11 @@ impl Server<'_> {
             fleet.first_round().await;
             self.announce(&local, &connection).await
         };
+        let monitoring = scrapes.map(|at| monitoring::serve(at, connection.client.clone(), Some(state_dir.clone())));
         let chores = async {
             tokio::join!(
                 pools.run(),
+                OptionFuture::from(monitoring),
                 porter.clone().run(),
                 slipway_metal::run(
                     &connection.client,

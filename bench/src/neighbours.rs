@@ -1,0 +1,120 @@
+//! What one tenant's trouble adds to the time from another's pending pod to its Machine.
+
+use std::process::ExitCode;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::{Value, json};
+use slipway_e2e::api::Api;
+use slipway_e2e::{Slipway, eventually};
+use slipway_host::Process;
+
+use crate::measure::{median, report, spread};
+use crate::rehearsal::{list, object};
+
+const ROUNDS: usize = 21;
+const FLOOD: usize = 50_000;
+const WRITERS: usize = 16;
+const PODS: &str = "/api/v1/namespaces/default/pods";
+
+pub fn run() -> ExitCode {
+    let Some(mut slipway) = Slipway::on_new_host() else { return ExitCode::FAILURE };
+    slipway.up();
+    // Its few nodes never come, so that every pass plans for all its pods.
+    let noisy = cluster(&slipway, "noisy", json!({"nodes": 20}), json!({"bootDelay": {"min": "1h", "max": "1h"}}));
+    let mut witness = Witness {
+        api: cluster(&slipway, "witness", json!({}), json!({})),
+        management: Api::from_kubeconfig(&slipway.json("kubeconfig")),
+        id: slipway.id_of("witness"),
+        pods: 0,
+    };
+    // The first finds no Node at all, and so does not wait for the scheduler's verdict.
+    witness.wait_for_one();
+    let quiet = witness.waits();
+    println!("beside a quiet tenant: {}", spread(&quiet));
+    let compare = |what: &str, waits: Vec<f64>| {
+        report(&format!("{what}: {}", spread(&waits)), median(&waits) / median(&quiet), 1.2, "times")
+    };
+
+    let lock = slipway.state_dir().join(format!("planes/{}/kube-apiserver.pid", slipway.id_of("noisy")));
+    let server = Pid::from_raw(Process::holding(&lock).unwrap().unwrap().pid()).unwrap();
+    noisy.post(PODS, &pod("first", 0));
+    kill_process(server, Signal::STOP).unwrap();
+    compare("beside one whose API server hangs", witness.waits());
+    let _ = kill_process(server, Signal::CONT);
+    slipway.run("wake noisy");
+
+    let next = AtomicUsize::new(0);
+    let flood = || {
+        while let number @ ..FLOOD = next.fetch_add(1, Ordering::Relaxed) {
+            noisy.post(PODS, &pod(&format!("p{number}"), number));
+        }
+    };
+    std::thread::scope(|scope| (0..WRITERS).for_each(|_| drop(scope.spawn(flood))));
+    compare(&format!("beside one with {FLOOD} pending pods"), witness.waits());
+    let of_noisy = slipway.json("describe noisy")["waitingFor"].to_string();
+    println!("that one waits for: {}", &of_noisy[of_noisy.len().saturating_sub(300)..]);
+    slipway.management().patch("cluster noisy", json!({"spec": {"controllers": {"autoscaler": "Off"}}}));
+    println!("the same with its autoscaler off, which leaves Kubernetes' own load: {}", spread(&witness.waits()));
+    ExitCode::SUCCESS
+}
+
+fn cluster(slipway: &Slipway, name: &str, limits: Value, class: Value) -> Api {
+    let spec = json!({"providers": ["simulated"], "limits": limits, "addons": {"coreDNS": false, "kubeProxy": false}});
+    slipway.management().apply(&object("slipway.dev/v1alpha1", "Cluster", name, spec));
+    let node = json!({"nodeClassRef": {"group": "slipway.dev", "kind": "SimulatedNodeClass", "name": "any"}, "requirements": []});
+    let pool = json!({"template": {"spec": node}, "disruption": {"consolidateAfter": "Never"}});
+    let objects = list([
+        object("slipway.dev/v1alpha1", "SimulatedNodeClass", "any", class),
+        object("karpenter.sh/v1", "NodePool", "any", pool),
+    ]);
+    let team = slipway.create(&format!("{name} --if-not-exists"));
+    eventually("the kinds are served", || team.try_apply(&objects));
+    team.run("wait nodepool/any --for=condition=Ready --timeout=60s");
+    Api::from_kubeconfig(&slipway.json(&format!("kubeconfig {name}")))
+}
+
+/// In a hundred sizes.
+fn pod(name: &str, number: usize) -> Value {
+    let requests = json!({"cpu": format!("{}m", 1000 + number % 100 * 20), "memory": "2Gi"});
+    object(
+        "v1",
+        "Pod",
+        name,
+        json!({"containers": [{"name": "main", "image": "none", "resources": {"requests": requests}}]}),
+    )
+}
+
+struct Witness {
+    api: Api,
+    management: Api,
+    id: String,
+    pods: usize,
+}
+
+impl Witness {
+    fn waits(&mut self) -> Vec<f64> {
+        (0..ROUNDS).map(|_| self.wait_for_one()).collect()
+    }
+
+    /// Each pod wants the same host port, and so a node of its own.
+    fn wait_for_one(&mut self) -> f64 {
+        let machines = format!("/apis/slipway.dev/v1alpha1/machines?labelSelector=slipway.dev/cluster-id={}", self.id);
+        let (name, mut added) =
+            (format!("lone-{}", self.pods), self.management.watch(&machines).filter(|event| event["type"] == "ADDED"));
+        let container = json!({"name": "main", "image": "none", "ports": [{"containerPort": 80, "hostPort": 80}]});
+        self.api.post(PODS, &object("v1", "Pod", &name, json!({"containers": [container]})));
+        let began = Instant::now();
+        added.next().unwrap();
+        let took = began.elapsed().as_secs_f64();
+        self.pods += 1;
+        eventually("the pod runs", || {
+            self.api.get(&format!("{PODS}/{name}")).filter(|pod| pod.contains(r#""Running""#)).ok_or(())
+        });
+        // Not in step with the other tenant's passes.
+        sleep(Duration::from_millis(fastrand::u64(1000..1500)));
+        took
+    }
+}
