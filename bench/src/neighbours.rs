@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 use slipway_e2e::api::Api;
-use slipway_e2e::{Slipway, eventually};
+use slipway_e2e::{Slipway, eventually, page_at, until};
 use slipway_host::Process;
 
 use crate::measure::{median, report, spread};
@@ -17,11 +17,13 @@ use crate::rehearsal::{list, object};
 const ROUNDS: usize = 21;
 const FLOOD: usize = 50_000;
 const WRITERS: usize = 16;
+const METRICS: &str = "127.0.0.1:9464";
 const PODS: &str = "/api/v1/namespaces/default/pods";
 
 pub fn run() -> ExitCode {
     let Some(mut slipway) = Slipway::on_new_host() else { return ExitCode::FAILURE };
-    slipway.up();
+    slipway.spawn(&format!("up --offline --metrics-address {METRICS}"));
+    slipway.wait_for_output("ready");
     // Its few nodes never come, so that every pass plans for all its pods.
     let noisy = cluster(&slipway, "noisy", json!({"nodes": 20}), json!({"bootDelay": {"min": "1h", "max": "1h"}}));
     let mut witness = Witness {
@@ -53,12 +55,21 @@ pub fn run() -> ExitCode {
         }
     };
     std::thread::scope(|scope| (0..WRITERS).for_each(|_| drop(scope.spawn(flood))));
+    until("it has planned for them", || of_noisy("unschedulable_pods_count"), |count| *count > FLOOD * 9 / 10);
+    let plans = of_noisy("scheduling_duration_seconds_count");
     compare(&format!("beside one with {FLOOD} pending pods"), witness.waits());
-    let of_noisy = slipway.json("describe noisy")["waitingFor"].to_string();
-    println!("that one waits for: {}", &of_noisy[of_noisy.len().saturating_sub(300)..]);
+    let plans = of_noisy("scheduling_duration_seconds_count") - plans;
+    assert!(plans > 0, "that tenant's autoscaler has stood still");
+    println!("that one's pods were planned for {plans} times meanwhile");
     slipway.management().patch("cluster noisy", json!({"spec": {"controllers": {"autoscaler": "Off"}}}));
     println!("the same with its autoscaler off, which leaves Kubernetes' own load: {}", spread(&witness.waits()));
     ExitCode::SUCCESS
+}
+
+fn of_noisy(metric: &str) -> usize {
+    let start = format!(r#"karpenter_scheduler_{metric}{{cluster="default/noisy"}} "#);
+    let scraped = page_at(METRICS.parse().unwrap(), "/metrics").unwrap();
+    scraped.lines().find_map(|line| line.strip_prefix(&start)?.parse().ok()).unwrap_or(0)
 }
 
 fn cluster(slipway: &Slipway, name: &str, limits: Value, class: Value) -> Api {

@@ -27,16 +27,13 @@ class Proxy:
         self.violations: list[str] = []
         self._credentials = credentials
         self._pages = Pages()
-        self._inputs: dict[str, list[dict[str, Any]]] = defaultdict(list)
+        self._calls: dict[str, int] = defaultdict(int)
         self._fleets: dict[str, tuple[Call, Reply]] = {}
         self._hidden_until: dict[str, float] = {}
         self._counting, self._launching = threading.Lock(), threading.Lock()
 
     def calls(self, action: str) -> int:
-        return len(self._inputs[action])
-
-    def inputs(self, action: str) -> list[dict[str, Any]]:
-        return list(self._inputs[action])
+        return self._calls[action]
 
     def take_violations(self) -> list[str]:
         taken, self.violations = self.violations, []
@@ -55,7 +52,7 @@ class Proxy:
             return Refusal(status, code, str(violation)).reply(service)
         try:
             with self._counting:
-                self._inputs[call.action].append(call.input)
+                self._calls[call.action] += 1
                 self.faults.admit(call)
                 is_lost = self.faults.loses_reply(call.action)
             check_limits(call)

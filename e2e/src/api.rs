@@ -101,7 +101,7 @@ impl Api {
                 return serde_json::from_slice(&reply.bytes().unwrap()).unwrap();
             }
             let complaint = reply.text().unwrap();
-            assert!(complaint.contains(crate::OUTDATED_CALL), "{path}: {complaint}");
+            assert!(complaint.contains(slipway_operator::OUTDATED_CALL), "{path}: {complaint}");
         }
     }
 

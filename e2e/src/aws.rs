@@ -49,19 +49,9 @@ impl Cloud {
         self.server.order(json!(["call", service, operation, input]))
     }
 
-    /// An error starts with its code.
-    pub fn try_call(&self, service: &str, operation: &str, input: Value) -> Result<Value, String> {
-        self.server.try_order(json!(["call", service, operation, input]))
-    }
-
     /// How often the product has called an action, whatever came of it. Each page counts.
     pub fn calls(&self, action: &str) -> usize {
         self.server.order(json!(["calls", action])).as_u64().unwrap() as usize
-    }
-
-    /// What it sent each time, in boto3's terms.
-    pub fn inputs(&self, action: &str) -> Vec<Value> {
-        serde_json::from_value(self.server.order(json!(["inputs", action]))).unwrap()
     }
 
     /// How many calls have been throttled.

@@ -75,15 +75,6 @@ impl Browser {
         until(&format!("{selector} says {wanted:?}"), look, |(text, _)| text.contains(wanted)).0
     }
 
-    #[track_caller]
-    pub fn click(&self, selector: &str) {
-        eventually(&format!("{selector} is clicked"), || {
-            let found = self.send("/element", json!({"using": "css selector", "value": selector}))?;
-            let id = found.as_object().unwrap().values().next().unwrap().as_str().unwrap();
-            self.send(&format!("/element/{id}/click"), json!({}))
-        });
-    }
-
     /// Wherever the focus is.
     #[track_caller]
     pub fn press(&self, keys: &str) {
@@ -103,7 +94,12 @@ impl Browser {
     /// Errors of scripts, and what the security policy has blocked. The console's own refusals are none.
     pub fn complaints(&self) -> Vec<Value> {
         let log = self.send("/se/log", json!({"type": "browser"})).unwrap();
-        log.as_array().unwrap().iter().filter(|entry| entry["level"] != "INFO" && entry["source"] != "network").cloned().collect()
+        log.as_array()
+            .unwrap()
+            .iter()
+            .filter(|entry| entry["level"] != "INFO" && entry["source"] != "network")
+            .cloned()
+            .collect()
     }
 
     /// Saves the page under `target/screenshots`, wide and narrow, light and dark. It must fit each width.

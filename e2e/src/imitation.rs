@@ -40,7 +40,7 @@ impl Imitation {
         }
     }
 
-    pub fn try_order(&self, order: Value) -> Result<Value, String> {
+    fn try_order(&self, order: Value) -> Result<Value, String> {
         let mut server = self.server.lock().unwrap();
         server.0.stdin.as_mut().unwrap().write_all(format!("{order}\n").as_bytes()).unwrap();
         let mut answer: Value = serde_json::from_str(&read_line(&mut server)).unwrap();

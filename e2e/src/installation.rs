@@ -14,9 +14,10 @@ use slipway_host::NetNamespace;
 use slipway_programs::Programs;
 use tempfile::TempDir;
 
+use crate::tools::{run, tool};
 use crate::{Kubectl, built, outcome, system, until};
 
-pub const SITE_ADDRESS: &str = "192.0.2.1";
+const SITE_ADDRESS: &str = "192.0.2.1";
 const NOBODY: u32 = 65534;
 
 /// Dropping it purges everything.
@@ -26,6 +27,7 @@ pub struct Slipway {
     /// Set when it runs without root.
     own_programs: Option<PathBuf>,
     hides_path: bool,
+    has_own_disk: bool,
     site_address: Option<String>,
     up: Option<Child>,
     /// How that was started.
@@ -54,6 +56,7 @@ impl Slipway {
             binary: built("slipway"),
             own_programs: None,
             hides_path: false,
+            has_own_disk: false,
             site_address: None,
             up: None,
             line: String::new(),
@@ -80,6 +83,14 @@ impl Slipway {
         fs::copy(binary, &self.binary).unwrap();
     }
 
+    /// Gives the state directory a file system of its own, such as of `600m`, which only this thread sees.
+    pub fn use_small_disk(&mut self, size: &str) {
+        NetNamespace::isolate_thread_mounts().unwrap();
+        fs::create_dir(self.state_dir()).unwrap();
+        run(tool("mount").args(["-t", "tmpfs", "-o", &format!("size={size}"), "small"]).arg(self.state_dir()));
+        self.has_own_disk = true;
+    }
+
     /// From now on, runs with nothing on PATH.
     pub fn hide_path(&mut self) {
         self.hides_path = true;
@@ -90,7 +101,7 @@ impl Slipway {
         self.site_address = Some(address.to_string());
     }
 
-    /// The same with [`SITE_ADDRESS`], which the host is given. Without one, no machine elsewhere is launched.
+    /// The same with an address that the host is given. Without one, no machine elsewhere is launched.
     pub fn give_site_address(&mut self) {
         system(&format!("ip address replace {SITE_ADDRESS}/32 dev lo"));
         self.use_site_address(SITE_ADDRESS);
@@ -285,6 +296,9 @@ impl Drop for Slipway {
         let purged = self.attempt("down --purge");
         if let Some(mut up) = self.up.take() {
             let _ = (up.kill(), up.wait());
+        }
+        if self.has_own_disk {
+            let _ = tool("umount").arg("--lazy").arg(self.state_dir()).status();
         }
         assert!(purged.is_ok() || std::thread::panicking(), "{purged:?}");
     }

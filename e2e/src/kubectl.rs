@@ -6,8 +6,9 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use serde_json::Value;
+use slipway_operator::OUTDATED_CALL;
 
-use crate::{OUTDATED_CALL, PATIENCE, eventually, outcome, until};
+use crate::{PATIENCE, eventually, outcome, until};
 
 pub struct Kubectl {
     program: PathBuf,
@@ -23,7 +24,7 @@ impl Kubectl {
         &self.kubeconfig
     }
 
-    /// `line` is split at spaces; `last` is passed whole.
+    /// `line` is split at spaces; `last` is passed whole. What the pinned etcd refuses for a neighbour is repeated.
     pub fn attempt(&self, line: &str, last: &[&str], input: &[u8]) -> Result<String, String> {
         loop {
             match self.attempt_once(line, last, input) {

@@ -27,14 +27,11 @@ use std::path::{Path, PathBuf};
 use std::process::Output;
 use std::time::{Duration, Instant};
 
-pub use installation::{SITE_ADDRESS, Slipway};
+pub use installation::Slipway;
 pub use kubectl::Kubectl;
 
 /// How long anything may take. It only ends a test that would hang, and measures nothing.
 pub const PATIENCE: Duration = Duration::from_secs(150);
-
-/// What the pinned etcd says to a call while a cluster is added or removed: see docs/operating.md.
-pub const OUTDATED_CALL: &str = "auth: revision in header is old";
 
 /// Starts a test on a "host" of its own. Where that takes root and we are not, the test is skipped, except in CI.
 #[macro_export]
@@ -124,17 +121,21 @@ pub fn http_get(address: SocketAddr) -> std::io::Result<String> {
 
 /// The same, from a server that may first have to be woken.
 pub fn patient_get(address: SocketAddr) -> std::io::Result<String> {
-    get_within(TcpStream::connect(address)?, PATIENCE)
+    page_at(address, "/")
+}
+
+pub fn page_at(address: SocketAddr, path: &str) -> std::io::Result<String> {
+    get_within(TcpStream::connect(address)?, path, PATIENCE)
 }
 
 pub fn finish_get(stream: TcpStream) -> std::io::Result<String> {
-    get_within(stream, Duration::from_secs(10))
+    get_within(stream, "/", Duration::from_secs(10))
 }
 
-fn get_within(mut stream: TcpStream, limit: Duration) -> std::io::Result<String> {
+fn get_within(mut stream: TcpStream, path: &str, limit: Duration) -> std::io::Result<String> {
     let mut reply = String::new();
     stream.set_read_timeout(Some(limit))?;
-    stream.write_all(b"GET / HTTP/1.0\r\n\r\n")?;
+    stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes())?;
     stream.read_to_string(&mut reply)?;
     reply.split_once("\r\n\r\n").map(|(_, body)| body.trim().to_owned()).ok_or_else(|| std::io::Error::other("no page"))
 }

@@ -14,7 +14,6 @@ use crate::{Slipway, outcome, shared_data};
 pub const USERNAME: &str = "not-a-real-user";
 pub const PASSWORD: &str = "not-a-real-password";
 pub const API_KEY: &str = "not-a-real-api-key";
-pub const CENTRAL: &str = "Central (test)";
 pub const ELEMENTS: [&str; 2] = ["pe-a", "pe-b"];
 pub const IMAGE: &str = "debian";
 pub const SUBNET: &str = "lan";
@@ -112,7 +111,7 @@ impl Prism {
         prism
     }
 
-    /// Adds [`CENTRAL`], [`IMAGE`] and the [`ELEMENTS`]. Each of those has two hosts of 64 GiB, and a [`SUBNET`] of its
+    /// Adds Prism Central's own cluster, [`IMAGE`] and the [`ELEMENTS`]. Each of those has two hosts of 64 GiB, and a [`SUBNET`] of its
     /// own that hands out addresses of the [LAN](crate::lan).
     pub fn furnish(&self) {
         self.server.order(json!(["furnish"]));

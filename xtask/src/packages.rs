@@ -17,11 +17,7 @@ pub const FOR_NODES: &[Need] = &[
     ("busybox", "busybox-static"),
 ];
 pub const IP: Need = ("ip", "iproute2");
-pub const BROWSER: &[Need] = &[
-    ("chromium", "chromium"),
-    ("chromedriver", "chromium-driver"),
-    ("/usr/share/fonts/truetype/liberation/LiberationSans-Regular.ttf", "fonts-liberation"),
-];
+pub const BROWSER: &[Need] = &[("chromium", "chromium"), ("chromedriver", "chromium-driver")];
 pub const FOR_TESTS: &[Need] = &[
     IP,
     ("dash", "dash"),

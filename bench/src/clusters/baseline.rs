@@ -3,42 +3,25 @@
 use std::fs;
 use std::net::TcpStream;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
+use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use rcgen::{CertificateParams, DnType, KeyPair};
 use slipway_e2e::Slipway;
-
 use slipway_e2e::api::{Api, poll};
+use slipway_e2e::tools::Daemon;
 
 pub struct Baseline {
     dir: tempfile::TempDir,
     api_server: PathBuf,
     api: Api,
-    _etcd: Running,
+    _etcd: Daemon,
 }
 
-struct Running(Child);
-
-impl Running {
-    fn start(program: &Path, dir: &Path, flags: &str) -> Self {
-        let mut command = Command::new(program);
-        Self(
-            command
-                .args(flags.split_whitespace())
-                .current_dir(dir)
-                .stdout(Stdio::null())
-                .stderr(Stdio::null())
-                .spawn()
-                .unwrap(),
-        )
-    }
-}
-
-impl Drop for Running {
-    fn drop(&mut self) {
-        let _ = (self.0.kill(), self.0.wait());
-    }
+fn start(program: &Path, dir: &Path, flags: &str) -> Daemon {
+    let mut command = Command::new(program);
+    command.args(flags.split_whitespace()).current_dir(dir).stdout(Stdio::null()).stderr(Stdio::null());
+    Daemon(command.spawn().unwrap())
 }
 
 impl Baseline {
@@ -51,7 +34,7 @@ impl Baseline {
             fs::write(dir.path().join(name), pem).unwrap();
         }
         let etcd = slipway.record()["etcd"].as_str().map_or_else(|| slipway.program("etcd"), PathBuf::from);
-        let etcd = Running::start(&etcd, dir.path(), "--data-dir=data");
+        let etcd = start(&etcd, dir.path(), "--data-dir=data");
         poll("etcd listens", || TcpStream::connect("127.0.0.1:2379").is_ok());
         let identity = certificate.clone() + &key.serialize_pem();
         let api = Api::new("https://127.0.0.1:6443", certificate.as_bytes(), identity.as_bytes());
@@ -66,7 +49,7 @@ impl Baseline {
              --service-account-key-file=pub --service-account-signing-key-file=key --service-account-issuer=bench"
         );
         let began = Instant::now();
-        let _server = Running::start(&self.api_server, self.dir.path(), &flags);
+        let _server = start(&self.api_server, self.dir.path(), &flags);
         poll("the bare API server is ready", || self.api.get("/readyz").is_some());
         began.elapsed()
     }

@@ -123,6 +123,7 @@ pub mod annotation {
     pub const IP_FAMILIES: &str = "slipway.dev/ip-families";
     /// On a Service: `v1` or `v2`, the header with which connections reach its pods.
     pub const PROXY_PROTOCOL: &str = "slipway.dev/proxy-protocol";
+    pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
     pub const STORAGE_PROVISIONER: &str = "volume.kubernetes.io/storage-provisioner";
     pub const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
     /// What older manifests say instead, on pods and on nodes.

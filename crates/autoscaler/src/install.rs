@@ -12,11 +12,10 @@ use slipway_api::NodePool;
 use slipway_api::cluster::{AUTOSCALER_READY, LEASE_UNKNOWN, Mode, STARTING};
 use slipway_api::condition::Finding;
 use slipway_api::names::MANAGER;
+use slipway_api::names::annotation::LAST_APPLIED;
 use slipway_operator::{Keeper, Key, Next, Pass, describe, run_passes};
 use slipway_provider::{Management, Scope};
 use tokio::sync::Notify;
-
-const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
 /// `attempted` is notified after each attempt.
 pub async fn run(scope: Arc<Scope>, attempted: Arc<Notify>) {

@@ -1,7 +1,5 @@
 //! Network load balancers whose targets are instances.
 
-use std::collections::BTreeMap;
-
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -14,7 +12,6 @@ use crate::{Aws, Result, Tags};
 const BALANCERS: Listing = listing("DescribeLoadBalancers", "LoadBalancers");
 const GROUPS: Listing = listing("DescribeTargetGroups", "TargetGroups");
 const PAGE: u32 = 400;
-const ARNS_PER_CALL: usize = 20;
 const TARGETS_PER_CALL: usize = 200;
 const STICKINESS: &str = "stickiness.enabled";
 
@@ -82,11 +79,6 @@ pub struct Target {
 }
 
 impl Aws {
-    /// All in the region, of any kind.
-    pub async fn load_balancers(&self) -> Result<Vec<LoadBalancer>> {
-        self.list(BALANCERS, json!({"PageSize": PAGE}), balancer).await
-    }
-
     pub async fn load_balancer(&self, name: &str) -> Result<Option<LoadBalancer>> {
         Ok(optional(self.list(BALANCERS, json!({"Names": [name]}), balancer).await)?.and_then(|mut found| found.pop()))
     }
@@ -110,10 +102,6 @@ impl Aws {
     /// All in the region.
     pub async fn target_groups(&self) -> Result<Vec<TargetGroup>> {
         self.list(GROUPS, json!({"PageSize": PAGE}), group).await
-    }
-
-    pub async fn target_group(&self, name: &str) -> Result<Option<TargetGroup>> {
-        Ok(optional(self.list(GROUPS, json!({"Names": [name]}), group).await)?.and_then(|mut found| found.pop()))
     }
 
     pub async fn create_target_group(&self, request: &TargetGroupRequest) -> Result<TargetGroup> {
@@ -154,21 +142,6 @@ impl Aws {
 
     pub async fn delete_listener(&self, arn: &str) -> Result<()> {
         self.change(Elb, "DeleteListener", json!({"ListenerArn": arn})).await
-    }
-
-    /// Of balancers and target groups, by ARN.
-    pub async fn balancing_tags(&self, arns: &[String]) -> Result<BTreeMap<String, Tags>> {
-        let read = |item: &Element| {
-            let tags = item.items("Tags").iter().map(|tag| (tag.text("Key"), tag.text("Value")));
-            Ok((item.required("ResourceArn")?, tags.collect()))
-        };
-        let mut all = BTreeMap::new();
-        for arns in arns.chunks(ARNS_PER_CALL) {
-            all.extend(
-                self.list(listing("DescribeTags", "TagDescriptions"), json!({"ResourceArns": arns}), read).await?,
-            );
-        }
-        Ok(all)
     }
 
     pub async fn targets(&self, group_arn: &str) -> Result<Vec<Target>> {

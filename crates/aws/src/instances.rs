@@ -1,12 +1,12 @@
-//! EC2's instances, their images, and tags.
+//! EC2's instances and their images.
 
 use std::net::Ipv4Addr;
 
 use jiff::Timestamp;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::error::Cause;
-use crate::protocol::{Listing, tag_list};
+use crate::protocol::Listing;
 use crate::service::Service::Ec2;
 use crate::xml::Element;
 use crate::{Aws, Filter, Result, Tags};
@@ -38,10 +38,7 @@ pub struct Instance {
     pub image_id: String,
     pub is_spot: bool,
     pub private_address: Option<Ipv4Addr>,
-    pub public_address: Option<Ipv4Addr>,
-    pub private_dns_name: String,
     pub security_group_ids: Vec<String>,
-    pub launched_at: Timestamp,
     pub tags: Tags,
 }
 
@@ -74,25 +71,6 @@ impl Aws {
     pub async fn terminate_instances(&self, ids: &[String]) -> Result<()> {
         for ids in ids.chunks(IDS_PER_CALL) {
             self.change(Ec2, "TerminateInstances", json!({"InstanceId": ids})).await?;
-        }
-        Ok(())
-    }
-
-    pub async fn create_tags(&self, ids: &[String], tags: &Tags) -> Result<()> {
-        self.retag("CreateTags", ids, tag_list(tags)).await
-    }
-
-    pub async fn delete_tags(&self, ids: &[String], keys: &[String]) -> Result<()> {
-        self.retag("DeleteTags", ids, keys.iter().map(|key| json!({"Key": key})).collect()).await
-    }
-
-    async fn retag(&self, action: &'static str, ids: &[String], tags: Value) -> Result<()> {
-        // DeleteTags would take none to mean all.
-        if tags == json!([]) {
-            return Ok(());
-        }
-        for ids in ids.chunks(IDS_PER_CALL) {
-            self.change(Ec2, action, json!({"ResourceId": ids, "Tag": tags})).await?;
         }
         Ok(())
     }
@@ -130,10 +108,7 @@ fn instance(item: &Element) -> Result<Instance, Cause> {
         image_id: item.text("imageId"),
         is_spot: item.text("instanceLifecycle") == "spot",
         private_address: item.optional("privateIpAddress"),
-        public_address: item.optional("ipAddress"),
-        private_dns_name: item.text("privateDnsName"),
         security_group_ids: item.items("groupSet").iter().map(|group| group.text("groupId")).collect(),
-        launched_at: item.required("launchTime")?,
         tags: item.tags(),
     })
 }

@@ -21,7 +21,6 @@ impl Pace {
 fn limits(service: Service, action: &str) -> (u32, u32) {
     match (service, action) {
         (Service::Ec2, "TerminateInstances") => (100, 5),
-        (Service::Ec2, "CreateTags" | "DeleteTags") => (100, 10),
         (Service::Ec2, _) if action.starts_with("Describe") => (100, 20),
         (Service::Ec2, _) => (50, 5),
         (Service::Sqs, _) => (300, 100),

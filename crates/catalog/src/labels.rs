@@ -5,7 +5,7 @@ use slipway_provider::Labels;
 
 use crate::{ClassSettings, InstanceType};
 
-const INSTANCE_PREFIX: &str = "karpenter.k8s.aws/instance-";
+pub const INSTANCE_PREFIX: &str = "karpenter.k8s.aws/instance-";
 const WINDOWS_BUILD: &str = "node.kubernetes.io/windows-build";
 /// Set by the EBS driver, whose volumes name their zone by it.
 const EBS_ZONE: &str = "topology.ebs.csi.aws.com/zone";

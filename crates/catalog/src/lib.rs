@@ -12,6 +12,7 @@ use std::sync::Arc;
 use slipway_provider::{Labels, NodeLabels, Offering};
 
 pub use class::{BadClass, ClassSettings};
+pub use labels::INSTANCE_PREFIX;
 pub use table::{BadCatalog, MAX_BYTES, MAX_TYPES};
 
 pub const DEFAULT_REGION: &str = "us-east-1";

@@ -7,6 +7,7 @@ use k8s_openapi::api::core::v1::{Node, NodeAddress, Taint};
 use kube::ResourceExt;
 use serde_json::{Value, json};
 use slipway_api::names::{annotation, label, taint};
+use slipway_api::node::{is_ready, taints};
 use slipway_operator::Tenant;
 use slipway_provider::NodeFacts;
 
@@ -48,17 +49,8 @@ pub fn is_new(node: &Node) -> bool {
     taints(node).iter().any(|one| one.key == taint::UNINITIALIZED)
 }
 
-pub fn is_ready(node: &Node) -> bool {
-    let mut conditions = node.status.iter().flat_map(|status| status.conditions.iter().flatten());
-    conditions.any(|one| one.type_ == "Ready" && one.status == "True")
-}
-
 pub fn provider_id(node: &Node) -> Option<&str> {
     node.spec.as_ref()?.provider_id.as_deref().filter(|id| !id.is_empty())
-}
-
-fn taints(node: &Node) -> &[Taint] {
-    node.spec.as_ref().and_then(|spec| spec.taints.as_deref()).unwrap_or_default()
 }
 
 /// The Node's right addresses, unless it has them already in some order.

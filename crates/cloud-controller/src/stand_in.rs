@@ -11,12 +11,13 @@ use futures::{StreamExt, stream};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
+use slipway_api::node::is_ready;
 use slipway_operator::{Next, Pass, Tenant, Wake, describe, run_passes};
 use slipway_provider::{Instances, Presence};
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 
-use crate::rules::{self, is_new, is_ready};
+use crate::rules::{self, is_new};
 
 /// A machine may have a kubelet before its cloud shows it.
 const LONGEST_INVISIBILITY: Duration = Duration::from_secs(10 * 60);

@@ -6,9 +6,10 @@ use std::time::Duration;
 use anyhow::Result;
 use kube::api::ListParams;
 use kube::{Api, Client};
+use slipway_api::cluster::Phase;
 use slipway_api::metal::{BareMetalDiscovery, BareMetalHardware};
 use slipway_api::{Cluster, Site, Workspace};
-use slipway_operator::{Cache, Kind, Selection, Subscription};
+use slipway_operator::{Cache, Key, Kind, Selection, Subscription};
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -64,6 +65,17 @@ impl Fleet {
             _probe: AbortOnDropHandle::new(tokio::spawn(probe(api, changes.clone()))),
             changes,
         })
+    }
+
+    /// Whether a cluster is known to run, and is to stay awake. Otherwise a request could wake it.
+    pub fn is_open(&self, cluster: &Key) -> bool {
+        let answers = *self.changes.borrow();
+        answers
+            && self.clusters.get(cluster).is_some_and(|cluster| {
+                matches!(cluster.phase(), Phase::Ready | Phase::Upgrading)
+                    && !cluster.is_to_sleep()
+                    && cluster.metadata.deletion_timestamp.is_none()
+            })
     }
 }
 

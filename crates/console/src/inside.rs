@@ -6,13 +6,14 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use futures::FutureExt;
 use k8s_openapi::api::core::v1::{Container, Event, Node, Pod, PodSpec};
+use kube::Client;
 use slipway_autoscaler::Advice;
 use slipway_operator::{Cache, Key, Selection, Subscription, describe};
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::Commands;
 use crate::fleet::announce;
+use crate::{Commands, Console};
 
 const SHORTEST_REST: Duration = Duration::from_secs(3);
 /// A plan lists the whole cluster, and may ask a cloud for prices. So it takes only this part of the time.
@@ -33,8 +34,8 @@ pub struct Inside {
 }
 
 impl Inside {
-    pub async fn open(commands: &Arc<dyn Commands>, cluster: &Key, changes: &watch::Sender<()>) -> Result<Self> {
-        let client = commands.client(cluster).await?;
+    pub async fn open(console: &Arc<Console>, cluster: &Key, changes: &watch::Sender<()>) -> Result<Self> {
+        let client = while_open(console.commands.client(cluster).await?, console.clone(), cluster.clone());
         let trim = |node: &mut Node| node.status.iter_mut().for_each(|status| status.images = None);
         let nodes = Cache::start(&client, (), Selection { trim, ..Selection::default() });
         let fields = "status.phase!=Succeeded,status.phase!=Failed".to_owned();
@@ -50,7 +51,8 @@ impl Inside {
             announce(&nodes, &outdated),
             announce(&pods, &outdated),
         ];
-        let adviser = advise(commands.clone(), cluster.clone(), outdated.subscribe(), planned, changes.clone());
+        let adviser =
+            advise(console.commands.clone(), cluster.clone(), client, outdated.subscribe(), planned, changes.clone());
         let _adviser = AbortOnDropHandle::new(tokio::spawn(adviser));
         Ok(Self { nodes, pods, events, advice, _subscriptions: subscriptions, _adviser })
     }
@@ -62,15 +64,28 @@ impl Inside {
     }
 }
 
+/// Asks before each request, since a watch or a plan may connect anew at any moment.
+fn while_open(client: Client, console: Arc<Console>, cluster: Key) -> Client {
+    let send = move |request| {
+        let (client, is_open) = (client.clone(), console.fleet.is_open(&cluster));
+        async move {
+            anyhow::ensure!(is_open, "it is not to be woken");
+            Ok(client.send(request).await?)
+        }
+    };
+    Client::new(tower::service_fn(send), "default")
+}
+
 async fn advise(
     commands: Arc<dyn Commands>,
     cluster: Key,
+    client: Client,
     mut outdated: watch::Receiver<()>,
     planned: watch::Sender<Planned>,
     changes: watch::Sender<()>,
 ) {
     loop {
-        let (began, advice) = (Instant::now(), commands.plan(&cluster).await);
+        let (began, advice) = (Instant::now(), commands.plan(&cluster, &client).await);
         planned.send_replace(Some(advice.map(Arc::new).map_err(|error| describe(&error))));
         changes.send_replace(());
         tokio::time::sleep(SHORTEST_REST.max(began.elapsed() * REST_FOR_EACH_SECOND)).await;

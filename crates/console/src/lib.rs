@@ -35,7 +35,8 @@ const LARGEST_HEAD: usize = 16 << 10;
 pub trait Commands: Send + Sync {
     async fn kubeconfig(&self, cluster: &Key) -> Result<String>;
     async fn client(&self, cluster: &Key) -> Result<Client>;
-    async fn plan(&self, cluster: &Key) -> Result<Advice>;
+    /// It reads the cluster with `client`.
+    async fn plan(&self, cluster: &Key, client: &Client) -> Result<Advice>;
 }
 
 pub struct Console {

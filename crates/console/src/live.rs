@@ -11,7 +11,6 @@ use kube::ResourceExt;
 use maud::html;
 use serde_json::json;
 use slipway_api::Cluster;
-use slipway_api::cluster::Phase;
 use slipway_operator::{Cache, Key, Selection, Subscription, describe};
 use tokio::sync::{OwnedSemaphorePermit, watch};
 
@@ -57,7 +56,7 @@ impl Live {
                 self.until_change().await;
             }
             let cluster = self.address.cluster().and_then(|key| self.console.fleet.clusters.get(key));
-            self.look_inside(cluster.as_deref()).await;
+            self.look_inside().await;
             let began = Instant::now();
             let Page { title, body } = self.page(cluster.as_deref());
             let html = html! {
@@ -84,18 +83,12 @@ impl Live {
         }
     }
 
-    /// Only while it runs and is to stay awake, since a request would wake it.
-    async fn look_inside(&mut self, cluster: Option<&Cluster>) {
-        let is_open = |cluster: &&Cluster| {
-            matches!(cluster.phase(), Phase::Ready | Phase::Upgrading)
-                && !cluster.is_to_sleep()
-                && cluster.metadata.deletion_timestamp.is_none()
-        };
-        match cluster.filter(is_open) {
+    async fn look_inside(&mut self) {
+        match self.address.cluster().filter(|cluster| self.console.fleet.is_open(cluster)) {
             None => self.inside = None,
             Some(_) if matches!(self.inside, Some(Ok(_))) => {}
             Some(cluster) => {
-                let opened = Inside::open(&self.console.commands, &Key::of(cluster), &self.own_changes.0).await;
+                let opened = Inside::open(&self.console, cluster, &self.own_changes.0).await;
                 self.inside = Some(opened.map_err(|error| describe(&error)));
             }
         }

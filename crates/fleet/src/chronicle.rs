@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 use slipway_api::cluster::Phase;
 use slipway_api::condition::{self, Condition, is_fault};
 use slipway_api::sleep::ASLEEP;
+use slipway_api::usage::Rate;
 use slipway_api::{Cluster, DataStore, Machine, Provider, Site};
 use slipway_operator::{Cache, Events, Key, Kind, Subscription};
 
@@ -75,11 +76,11 @@ impl Subject for Cluster {
             (_, Phase::Deleting) => Some(News::normal("Deleting", "it is being deleted")),
             _ => None,
         };
-        let (had, has) = (before.rate(), self.rate());
-        let scaled = (had.machines != has.machines).then(|| {
-            let note =
-                format!("from {} to {} machine(s), ${:.3} an hour", had.machines, has.machines, has.cost_per_hour);
-            News::normal("Scaled", note)
+        let Rate { machines, cost_per_hour } = self.rate();
+        let scaled = (before.rate().machines != machines).then(|| match machines {
+            0 => News::normal("Scaled", "to no machines"),
+            1 => News::normal("Scaled", format!("to 1 machine, ${cost_per_hour:.3} an hour")),
+            _ => News::normal("Scaled", format!("to {machines} machines, ${cost_per_hour:.3} an hour")),
         });
         let moved = (before.site().zip(self.site()).filter(|(from, to)| from != to))
             .map(|(from, to)| News::normal("Moved", format!("from Site {from} to Site {to}")));
@@ -104,7 +105,7 @@ impl Subject for Site {
 
 impl Subject for Provider {
     fn conditions(&self) -> &[Condition] {
-        self.conditions()
+        if self.is_set_up() { self.conditions() } else { &[] }
     }
 }
 

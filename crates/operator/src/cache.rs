@@ -1,7 +1,7 @@
 //! A watched copy of the objects of one kind.
 
 use std::collections::{BTreeMap, HashMap};
-use std::fmt::{self, Debug};
+use std::fmt::Debug;
 use std::hash::{BuildHasher, Hash, RandomState};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
@@ -17,6 +17,7 @@ use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
+use crate::Key;
 use crate::index::Index;
 
 const CATCH_UP_LIMIT: Duration = Duration::from_secs(20);
@@ -37,44 +38,6 @@ impl<K> Kind for K where
         + Sync
         + 'static
 {
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Key {
-    /// Empty for an object that is not namespaced.
-    pub namespace: String,
-    pub name: String,
-}
-
-impl Key {
-    pub fn new(namespace: &str, name: &str) -> Self {
-        Self { namespace: namespace.to_owned(), name: name.to_owned() }
-    }
-
-    pub fn global(name: &str) -> Self {
-        Self::new("", name)
-    }
-
-    pub fn of(object: &impl Resource) -> Self {
-        let meta = object.meta();
-        Self::new(meta.namespace.as_deref().unwrap_or_default(), meta.name.as_deref().unwrap_or_default())
-    }
-}
-
-/// From `namespace/name`.
-impl std::str::FromStr for Key {
-    type Err = ();
-
-    fn from_str(text: &str) -> Result<Self, ()> {
-        text.split_once('/').map(|(namespace, name)| Self::new(namespace, name)).ok_or(())
-    }
-}
-
-impl fmt::Display for Key {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let slash = if self.namespace.is_empty() { "" } else { "/" };
-        write!(out, "{}{slash}{}", self.namespace, self.name)
-    }
 }
 
 /// Which objects a cache holds, and how much of each.

@@ -3,11 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
+use smol_str::SmolStr;
+
 use crate::Key;
 
 pub(crate) struct Index<K> {
-    /// Hashed, so that finding one takes no longer among many.
-    namespaces: HashMap<String, BTreeMap<String, Arc<K>>>,
+    /// Hashed, so that finding one takes no longer among many. Short names are inline, which saves a cache miss for each.
+    namespaces: HashMap<SmolStr, BTreeMap<SmolStr, Arc<K>>>,
     groups: BTreeSet<(String, Key)>,
     group: fn(&K) -> Option<&str>,
     tags: fn(&K) -> Vec<String>,
@@ -40,13 +42,13 @@ impl<K> Index<K> {
 
     /// Returns what was there before.
     pub fn set(&mut self, key: Key, new: Option<Arc<K>>) -> Option<Arc<K>> {
-        let objects = self.namespaces.entry(key.namespace.clone()).or_default();
+        let objects = self.namespaces.entry(SmolStr::new(&key.namespace)).or_default();
         let old = match &new {
-            Some(object) => objects.insert(key.name.clone(), object.clone()),
-            None => objects.remove(&key.name),
+            Some(object) => objects.insert(SmolStr::new(&key.name), object.clone()),
+            None => objects.remove(&*key.name),
         };
         if objects.is_empty() {
-            self.namespaces.remove(&key.namespace);
+            self.namespaces.remove(&*key.namespace);
         }
         for group in self.groups_of(old.as_deref()) {
             self.groups.remove(&(group, key.clone()));

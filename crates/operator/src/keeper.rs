@@ -1,7 +1,6 @@
 //! Keeps objects in a cluster as Slipway defines them, and writes only when one has changed.
 
 use std::collections::HashMap;
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
@@ -118,8 +117,6 @@ fn kind_of(object: &DynamicObject) -> Result<ApiResource> {
 
 /// Where there is a generation, a change of status alone does not count.
 fn digest(wanted: &DynamicObject, live: &DynamicObject) -> u64 {
-    let mut hasher = DefaultHasher::new();
     let version = live.metadata.generation.map(|generation| generation.to_string()).or(live.resource_version());
-    (&wanted.data, live.uid(), live.labels(), version).hash(&mut hasher);
-    hasher.finish()
+    crate::hash((&wanted.data, live.uid(), live.labels(), version))
 }

@@ -9,6 +9,7 @@ mod election;
 mod events;
 mod index;
 mod keeper;
+mod key;
 pub mod metrics;
 mod passes;
 mod queue;
@@ -16,13 +17,15 @@ mod repeating;
 mod tenant;
 mod writes;
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::time::{Duration, Instant};
 
-pub use cache::{Cache, Key, Kind, Selection, Subscription};
+pub use cache::{Cache, Kind, Selection, Subscription};
 pub use client::{Credentials, Dial, client};
 pub use election::Election;
 pub use events::Events;
 pub use keeper::Keeper;
+pub use key::Key;
 pub use passes::{Pass, Wake, run_passes};
 pub use queue::{Queue, Reconcile};
 pub use repeating::{OUTDATED_CALL, repeating};
@@ -49,6 +52,11 @@ async fn guarded(name: &str, step: impl Future<Output = anyhow::Result<Next>>) -
     };
     metrics::count_step(name, began.elapsed(), outcome.as_ref().is_err_and(|error| !is_lost_race(error)));
     outcome
+}
+
+/// For noticing a change. It differs between builds.
+pub fn hash(value: impl Hash) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::default().hash_one(value)
 }
 
 /// The wait after the `failures`th failure in a row.

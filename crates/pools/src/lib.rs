@@ -50,7 +50,7 @@ impl Pools {
     ) -> Result<Arc<Self>> {
         let objects = Cache::all(client);
         let ledger = Ledger::new(objects.clone(), Interfaces::Own(HeldAddresses::open(&host.state_dir)?));
-        local::install(&objects, &ledger, &host.state_dir, loopback_range).await?;
+        local::install(&objects, loopback_range).await?;
         let (listeners, records) = (Listeners::new(porter), Records::watch(client));
         Ok(Arc::new(Self { host, objects, ledger: Arc::new(ledger.into()), listeners, records }))
     }

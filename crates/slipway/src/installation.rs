@@ -120,14 +120,13 @@ impl Installation {
 }
 
 /// The files of a state directory besides its record and its lock.
-pub const FILES: [&str; 10] = [
+pub const FILES: [&str; 9] = [
     PENDING,
     KUBECONFIG,
     KUBECTL_LINK,
     SOCKET,
     LOG,
     "slipway.log.1",
-    "balancers.json",
     "cgroups.json",
     HELD_ADDRESSES_RECORD,
     WAY_OUT_RECORD,
@@ -157,7 +156,7 @@ mod tests {
     #[test]
     fn a_write_that_was_cut_short_is_cleared_away() {
         let dir = tempfile::tempdir().unwrap();
-        let partial = dir.path().join("balancers.json.slipway-partial");
+        let partial = dir.path().join("cgroups.json.slipway-partial");
         std::fs::write(&partial, "{").unwrap();
         open(dir.path(), None).unwrap();
         assert!(!partial.exists());

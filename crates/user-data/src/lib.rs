@@ -15,7 +15,7 @@ mod text;
 mod windows;
 
 pub use eks::{Eks, Format};
-pub use hosted::{HOSTED_VERSION, Hosted};
+pub use hosted::Hosted;
 pub use node::{Node, Taint};
 
 /// EC2's limit, which counts the text before it is encoded.

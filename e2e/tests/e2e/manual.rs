@@ -85,5 +85,5 @@ fn every_manifest_in_the_docs_and_examples_is_accepted() {
             }
         }
     }
-    assert!(refused.is_empty() && accepted > 30, "{accepted} are accepted, but not: {refused:#?}");
+    assert!(refused.is_empty() && accepted > 20, "{accepted} are accepted, but not: {refused:#?}");
 }

@@ -108,7 +108,7 @@ fn prometheus_finds_all_that_the_dashboard_and_the_alerts_ask_for_and_the_log_is
 
     slipway.run("sleep team");
     wait_for_value(r#"absent({cluster="default/team"})"#, "1");
-    for told in ["it accepts pods", "PodsFitNowhere", "from 1 to 0 machine(s)", "it has fallen asleep"] {
+    for told in ["it accepts pods", "PodsFitNowhere", "to no machines", "it has fallen asleep"] {
         management.expect_event("team", told);
     }
     let sheet = slipway.run("usage --from 2020-01-01 -o csv");

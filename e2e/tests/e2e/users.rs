@@ -157,11 +157,9 @@ fn scripts_can_repeat_themselves_set_limits_and_be_cancelled() {
 #[test]
 #[ignore = "slow: run by `cargo xtask test --full`"]
 fn a_full_disk_is_named_and_costs_no_data() {
-    let slipway = host_or_skip!();
-    NetNamespace::isolate_thread_mounts().unwrap();
-    let (dir, filler) = (slipway.state_dir(), slipway.state_dir().join("filler"));
-    fs::create_dir(&dir).unwrap();
-    run(tool("mount").args(["-t", "tmpfs", "-o", "size=600m", "small"]).arg(&dir));
+    let mut slipway = host_or_skip!();
+    slipway.use_small_disk("600m");
+    let filler = slipway.state_dir().join("filler");
     let fill = || std::io::copy(&mut std::io::repeat(0), &mut fs::File::create(&filler).unwrap()).unwrap_err();
     slipway.run("up --offline --detach");
     slipway.create("team").run("create configmap kept");
@@ -174,6 +172,4 @@ fn a_full_disk_is_named_and_costs_no_data() {
     fs::remove_file(&filler).unwrap();
     slipway.run("up --offline --detach");
     slipway.cluster("team").run("get configmap kept");
-    slipway.run("down --purge");
-    run(tool("umount").arg(&dir));
 }

@@ -13,8 +13,6 @@ pub const SUBNETS_READY: &str = "SubnetsReady";
 pub const SECURITY_GROUPS_READY: &str = "SecurityGroupsReady";
 pub const AMIS_READY: &str = "AMIsReady";
 pub const INSTANCE_PROFILE_READY: &str = "InstanceProfileReady";
-pub const CAPACITY_RESERVATIONS_READY: &str = "CapacityReservationsReady";
-pub const PLACEMENT_GROUP_READY: &str = "PlacementGroupReady";
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]

@@ -1,12 +1,12 @@
 //! Chooses the nodes to remove next: empty ones, then drifted ones, then wasteful ones.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use slipway_api::karpenter::ConsolidationPolicy;
 use slipway_api::karpenter::DisruptionReason::{self, Drifted, Empty, Underutilized};
+use slipway_operator::hash;
 use slipway_operator::{Next, awake};
 use slipway_planner::{Candidate, Consolidation, Placement, Plan, Planner, Problem, Role};
 
@@ -208,10 +208,4 @@ fn digest(snapshot: &Snapshot, problem: &Problem, candidates: &[Candidate], budg
         &problem.namespaces,
         Arc::as_ptr(&problem.shapes).addr(),
     ))
-}
-
-fn hash(value: impl Hash) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    value.hash(&mut hasher);
-    hasher.finish()
 }

@@ -9,6 +9,7 @@ use slipway_api::NodeClaim;
 use slipway_api::karpenter::FINALIZER;
 use slipway_api::names::label::{self, HELD};
 use slipway_api::names::taint;
+use slipway_api::node::taints;
 
 use crate::inventory::requests::amounts;
 use crate::snapshot::Member;
@@ -92,8 +93,4 @@ pub fn start_up_obstacle(claim: &NodeClaim, node: &Node) -> Option<String> {
     let (missing, _) =
         requested.find(|(name, _)| name.contains('/') && real.get(*name).is_none_or(|amount| *amount == 0))?;
     Some(format!("the Node to report {missing}"))
-}
-
-fn taints(node: &Node) -> &[Taint] {
-    node.spec.as_ref().and_then(|spec| spec.taints.as_deref()).unwrap_or_default()
 }

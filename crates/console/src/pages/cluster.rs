@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1::Event;
 use kube::ResourceExt;
 use maud::{Markup, html};
 use slipway_api::Cluster;
-use slipway_api::cluster::{DeletionPolicy, Phase};
+use slipway_api::cluster::{DeletionPolicy, PODS_PLACEABLE, Phase};
 use slipway_api::condition::{self, READY};
 use slipway_api::quantity;
 use slipway_api::sleep::MAY_SLEEP;
@@ -33,7 +33,7 @@ pub fn page(
     let body = html! {
         nav.trail aria-label="Trail" { a href="/" { "Clusters" } " / " (cluster.workspace()) }
         div.heading { div.title { h1 { (cluster.name_any()) } (parts::state(cluster)) } (buttons(cluster)) }
-        div #notices { (notices(cluster)) }
+        div #notices { (notices(cluster, waiting > 0)) }
         dl.tiles {
             (tile("Machines", grouped(cluster.rate().machines as usize), limits(cluster)))
             (cost_tile(cluster.rate().cost_per_hour))
@@ -49,12 +49,15 @@ pub fn page(
                 @if let Some(inside) = open {
                     (pending::section(&pods, &own_events))
                     (nodes::section(&inside.nodes.list(), &pods, advice))
-                    (savings::section(&planned))
                 } @else {
                     (closed(cluster, inside.and_then(|inside| inside.as_ref().err())))
                 }
             }
-            div { (details(cluster, now)) (timeline::section(cluster, &events, now)) }
+            div {
+                @if open.is_some() { (savings::section(&planned)) }
+                (timeline::section(cluster, &events, now))
+                (details(cluster, now))
+            }
         }
         (dialogs(cluster))
     };
@@ -89,9 +92,9 @@ fn buttons(cluster: &Cluster) -> Markup {
     }
 }
 
-fn notices(cluster: &Cluster) -> Markup {
+fn notices(cluster: &Cluster, lists_pending_pods: bool) -> Markup {
     let mut messages = Vec::new();
-    for fault in faults(cluster.conditions()) {
+    for fault in faults(cluster.conditions()).filter(|fault| !lists_pending_pods || fault.type_ != PODS_PLACEABLE) {
         if !messages.contains(&&fault.message) {
             messages.push(&fault.message);
         }

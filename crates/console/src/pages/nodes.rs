@@ -7,6 +7,7 @@ use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::ResourceExt;
 use maud::{Markup, html};
 use slipway_api::names::{label, taint};
+use slipway_api::node::{is_ready, taints};
 use slipway_api::quantity::{CPU, MEMORY, PODS, Resources};
 use slipway_autoscaler::{Advice, Machine, amounts, requests_of};
 
@@ -35,6 +36,8 @@ pub fn section(nodes: &[Arc<Node>], pods: &[Arc<Pod>], advice: Option<&Advice>) 
     let kept = advice.iter().flat_map(|advice| &advice.keep).map(|one| (&one.node, (&one.machine, false)));
     let removed = advice.iter().flat_map(|advice| &advice.remove).map(|one| (&one.node, (&one.machine, true)));
     let fates: HashMap<&String, (&Machine, bool)> = kept.chain(removed).collect();
+    let mut by_size = Vec::from_iter(nodes);
+    by_size.sort_by_cached_key(|node| std::cmp::Reverse(room_of(node).get(CPU)));
     html! {
         section.card #nodes {
             h2 { "Nodes" small.muted { "and what pods request of them" } }
@@ -46,7 +49,7 @@ pub fn section(nodes: &[Arc<Node>], pods: &[Arc<Pod>], advice: Option<&Advice>) 
                     @if largest.len() > coloured.len() { li.(OTHERS) { (counted(largest.len() - coloured.len(), "other")) } }
                 }
                 ul.grid {
-                    @for node in nodes.iter().take(MOST_DRAWN) {
+                    @for node in by_size.iter().take(MOST_DRAWN) {
                         @let name = node.name_any();
                         (card(node, loads.get(&*name).unwrap_or(&no_load), coloured, fates.get(&name).copied()))
                     }
@@ -57,10 +60,13 @@ pub fn section(nodes: &[Arc<Node>], pods: &[Arc<Pod>], advice: Option<&Advice>) 
     }
 }
 
+fn room_of(node: &Node) -> Resources {
+    Resources(amounts(node.status.as_ref().and_then(|status| status.allocatable.as_ref())))
+}
+
 /// `fate` is the node in the plan, and whether that removes it.
 fn card(node: &Node, load: &Load, coloured: &[&str], fate: Option<(&Machine, bool)>) -> Markup {
-    let room = Resources(amounts(node.status.as_ref().and_then(|status| status.allocatable.as_ref())));
-    let mut used = Resources::default();
+    let (room, mut used) = (room_of(node), Resources::default());
     load.values().for_each(|requests| used.add(requests));
     let drawn = |name: &str, resource: &str| {
         let part = |requests: &Resources| share(requests.get(resource), room.get(resource));
@@ -91,17 +97,14 @@ fn card(node: &Node, load: &Load, coloured: &[&str], fate: Option<(&Machine, boo
 }
 
 fn state(node: &Node, would_go: bool) -> Markup {
-    let has_taint =
-        |key: &str| node.spec.iter().flat_map(|spec| spec.taints.iter().flatten()).any(|one| one.key == key);
-    let mut conditions = node.status.iter().flat_map(|status| status.conditions.iter().flatten());
-    let is_ready = conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True");
+    let has_taint = |key: &str| taints(node).iter().any(|one| one.key == key);
     let is_starting = node.labels().contains_key(label::HELD)
         || has_taint(taint::UNREGISTERED)
         || (node.labels().contains_key(label::NODE_POOL) && !node.labels().contains_key(label::INITIALIZED));
     match () {
         () if node.metadata.deletion_timestamp.is_some() || has_taint(taint::DISRUPTED) => badge(Tone::Busy, "Leaving"),
         () if is_starting => badge(Tone::Busy, "Starting"),
-        () if !is_ready => badge(Tone::Bad, "Not ready"),
+        () if !is_ready(node) => badge(Tone::Bad, "Not ready"),
         () if node.spec.as_ref().is_some_and(|spec| spec.unschedulable == Some(true)) => badge(Tone::Quiet, "Cordoned"),
         () if would_go => badge(Tone::Quiet, "Could go"),
         () => badge(Tone::Good, "Ready"),

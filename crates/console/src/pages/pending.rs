@@ -34,7 +34,11 @@ pub fn section(pods: &[Arc<Pod>], events: &[Arc<Event>]) -> Markup {
                     thead { tr { th { "Workload" } th.number { "Pods" } th { "Why" } } }
                     tbody {
                         @for ((workload, reason), count) in rows.iter().take(MOST_ROWS) {
-                            tr { th scope="row" { (workload) } td.number { (grouped(*count)) } td.prose { (reason) } }
+                            tr {
+                                th scope="row" { @for part in workload.split_inclusive('/') { (part) wbr; } }
+                                td.number { (grouped(*count)) }
+                                td.prose { (reason) }
+                            }
                         }
                     }
                 }

@@ -55,7 +55,12 @@ fn state(server: &BareMetalHardware) -> (Tone, &'static str) {
 
 fn accepted_server(server: &BareMetalHardware, now: Timestamp) -> Markup {
     let ((tone, text), status) = (state(server), server.status.as_ref());
-    let power = status.and_then(|status| status.powered_on).map_or("no BMC", |is_on| if is_on { "on" } else { "off" });
+    let power = match status.and_then(|status| status.powered_on) {
+        _ if server.spec.bmc.is_none() => "no BMC",
+        Some(true) => "switched on",
+        Some(false) => "switched off",
+        None => "power unknown",
+    };
     let work = server.work().filter(|work| work.step != Step::Done);
     let of_work = work.and_then(|work| work.fault.as_ref()).map(|fault| &fault.message);
     let fault =
@@ -81,6 +86,7 @@ fn progress(work: &Work, now: Timestamp) -> Markup {
         Step::Starting => ("Switching on", 0.0),
         Step::Booting => ("Booting", 0.0),
         Step::Resting | Step::Failed => ("Resting", 0.0),
+        Step::Working if work.action == Action::Install => ("Writing", done),
         Step::Working => ("Working", done),
         Step::Stopping | Step::Done => ("Stopping", 1.0),
         Step::Restarting => ("Restarting", 1.0),
@@ -109,7 +115,7 @@ fn new_server(server: &BareMetalDiscovery) -> Markup {
 
 fn parts_of(inventory: Option<&Inventory>) -> Markup {
     let Some(inventory) = inventory else { return html! { div { p.muted { "not inspected yet" } } } };
-    let disks = inventory.storage.iter().map(|disk| format!("{} {}", amount(MEMORY, disk.bytes()), disk.serial));
+    let disks = inventory.storage.iter().map(|disk| format!("{} disk {}", amount(MEMORY, disk.bytes()), disk.serial));
     let disks = Vec::from_iter(disks).join(", ");
     html! {
         div {

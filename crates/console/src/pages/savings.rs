@@ -8,7 +8,7 @@ use slipway_autoscaler::{Advice, Machine};
 use super::parts::{self, counted, dollars, monthly};
 use crate::inside::Planned;
 
-const MOST_ROWS: usize = 12;
+const MOST_ROWS: usize = 8;
 
 fn saving(advice: &Advice) -> f64 {
     (advice.current_cost_per_hour - advice.cost_per_hour).max(0.0)
@@ -47,13 +47,10 @@ fn plan(advice: &Advice) -> Markup {
                 "The cost would go from " strong { (dollars(advice.current_cost_per_hour)) }
                 " to " strong { (dollars(advice.cost_per_hour)) } " an hour."
             }
-            table {
-                thead { tr { th { "Step" } th.number { "Nodes" } th { "Type" } th.number { "An hour" } } }
-                tbody {
-                    @for (step, types) in &steps {
-                        @for (kind, (count, price)) in types.iter().take(MOST_ROWS) {
-                            tr { th scope="row" { (step) } td.number { (count) } td { (kind) } td.number { (dollars(*price)) } }
-                        }
+            ul {
+                @for (step, types) in &steps {
+                    @for (kind, (count, price)) in types.iter().take(MOST_ROWS) {
+                        li.top { span { (step) " " (count) " × " (kind) } span.muted { (dollars(*price)) } }
                     }
                 }
             }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Event;
 use kube::ResourceExt;
 use maud::{Markup, html};
@@ -12,6 +12,7 @@ use slipway_api::condition::{self, READY};
 use super::parts::{Tone, ago};
 
 const MOST_ENTRIES: usize = 20;
+const BURST: SignedDuration = SignedDuration::from_secs(30);
 
 /// An event's time has only seconds. Slipway ends its name with the nanoseconds.
 pub fn order_of(event: &Event) -> (Option<Timestamp>, &str) {
@@ -22,6 +23,11 @@ pub fn order_of(event: &Event) -> (Option<Timestamp>, &str) {
 pub fn section(cluster: &Cluster, events: &[Arc<Event>], now: Timestamp) -> Markup {
     let mut events = Vec::from_iter(events.iter().map(Arc::as_ref));
     events.sort_by_key(|event| std::cmp::Reverse(order_of(event)));
+    // Of a burst, only its end.
+    events.dedup_by(|earlier, later| {
+        let apart = order_of(later).0.zip(order_of(earlier).0).map(|(later, earlier)| later.duration_since(earlier));
+        [&earlier, &later].iter().all(|one| one.reason.as_deref() == Some("Scaled")) && apart < Some(BURST)
+    });
     // Events expire, and the Cluster keeps the time of its last change.
     let ready = condition::find(cluster.conditions(), READY);
     let untold = ready.filter(|ready| events.iter().all(|event| event.reason.as_ref() != Some(&ready.reason)));
@@ -56,7 +62,7 @@ fn entry(tone: Tone, title: &str, note: &str, time: Timestamp, now: Timestamp) -
     html! {
         li.(tone) {
             div.top { strong { (title) } span.muted { (ago(time, now)) } }
-            @if !note.is_empty() { p.muted { (note) } }
+            @if !note.is_empty() { p.muted title=(note) { (note) } }
         }
     }
 }

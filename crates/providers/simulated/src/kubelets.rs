@@ -15,6 +15,7 @@ use parking_lot::Mutex;
 use serde_json::json;
 use slipway_api::condition::{self, READY};
 use slipway_api::names::{MANAGER, SYSTEM_NAMESPACE, annotation, label};
+use slipway_api::node::is_ready;
 use slipway_api::{Machine, NodeClaim};
 use slipway_operator::{Cache, Key, Next, Queue, Reconcile, Selection};
 use slipway_provider::Scope;
@@ -124,7 +125,7 @@ impl Kubelets {
             self.renew_lease(node).await?;
             renewed = Some(*timers.renewed.insert(Instant::now()));
         }
-        if !node::is_ready(node) {
+        if !is_ready(node) {
             self.nodes.patch_status(node, json!({"conditions": node::conditions(true)})).await?;
         } else if node.labels().contains_key(label::REGISTERED) && !node.labels().contains_key(label::INITIALIZED) {
             self.remove_startup_taints(machine, node).await?;

@@ -83,11 +83,6 @@ pub fn trim(node: &mut Node) {
     node.status = Some(NodeStatus { conditions, ..NodeStatus::default() });
 }
 
-pub fn is_ready(node: &Node) -> bool {
-    let mut conditions = node.status.iter().flat_map(|status| status.conditions.iter().flatten());
-    conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True")
-}
-
 pub fn is_silent(node: &Node) -> bool {
     node.annotations().get(annotation::SILENT).is_some_and(|value| value == "true")
 }

@@ -13,6 +13,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::ResourceExt;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
+use slipway_api::node::is_ready;
 use slipway_operator::{Cache, Key, Next, Pass, Wake, run_passes, status_code};
 
 use crate::kubelets::Kubelets;
@@ -72,7 +73,7 @@ impl Pods {
                 return false;
             }
             let node = self.kubelets.nodes.get(&Key::global(name));
-            if node.is_some_and(|node| node::is_ready(&node) && !node::is_silent(&node)) {
+            if node.is_some_and(|node| is_ready(&node) && !node::is_silent(&node)) {
                 due.push(pod);
             }
             true

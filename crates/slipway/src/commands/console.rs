@@ -51,8 +51,8 @@ impl Commands for OwnCommands {
         self.connection.client_of(cluster).await
     }
 
-    async fn plan(&self, cluster: &Key) -> Result<Advice> {
-        super::plan::of_cluster(&self.places, &self.connection, cluster).await
+    async fn plan(&self, cluster: &Key, client: &Client) -> Result<Advice> {
+        super::plan::of_cluster(&self.places, &self.connection, cluster, client).await
     }
 }
 

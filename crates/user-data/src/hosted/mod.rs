@@ -16,7 +16,7 @@ use crate::text::{self, is_https_address, is_name, require};
 use crate::{Node, Result, kubelet};
 
 /// Goes up when the format asks something new of an image.
-pub const HOSTED_VERSION: u32 = 1;
+const HOSTED_VERSION: u32 = 1;
 
 const FORMAT: &str = "a hosted cluster's";
 const AUTHORITY: &str = "/etc/kubernetes/pki/ca.crt";

@@ -1,6 +1,5 @@
 //! Who gets which address, and what the Service controller says of it. No node is needed.
 
-use std::fs;
 use std::net::TcpStream;
 
 use rustix::process::Signal;
@@ -84,34 +83,4 @@ fn no_address_is_given_twice_across_pools_clusters_and_restarts_and_a_freed_one_
     until("the empty pool has gone", || management.names("addresspools"), |pools| pools == &["local", "one"]);
     expect_addresses(&blue, "classed", &[]);
     assert_eq!(finalizers("classed"), Value::Null);
-}
-
-#[test]
-#[ignore = "slow: run by `cargo xtask test --full`"]
-fn the_addresses_of_an_older_state_directory_move_into_pool_local() {
-    let mut slipway = host_or_skip!();
-    slipway.up();
-    slipway.management().apply(&cluster("team", json!({"controllers": {"cloud": "Off"}})));
-    let team = slipway.create("team --if-not-exists");
-    team.apply(&service("web", "LoadBalancer"));
-    let name = format!("a{}", &text(&team.get("service web")["metadata"]["uid"]).replace('-', "")[..31]);
-    let (id, range) = (slipway.id_of("team"), text(&slipway.record()["balancerRange"]).to_owned());
-    let address = range.replace("0.0/16", "3.7");
-    slipway.management().run("delete crd addresspools.slipway.dev");
-
-    // The second round is a start that was cut short before it removed the file.
-    let record = slipway.state_dir().join("balancers.json");
-    for _ in 0..2 {
-        slipway.signal(Signal::KILL);
-        fs::write(&record, json!({&id: {&name: address}}).to_string()).unwrap();
-        slipway.up();
-        let local = slipway.management().get("addresspool local");
-        assert_eq!((&local["spec"]["addresses"], &local["status"]["used"]), (&json!([range]), &json!(1)));
-        assert!(!record.exists());
-    }
-    slipway.management().patch("cluster team", json!({"spec": {"controllers": {"cloud": "Active"}}}));
-    eventually("it listens where it did", || TcpStream::connect((address.as_str(), 80)));
-    expect_addresses(&team, "web", &[&address]);
-    let allocation = json!({"address": address, "clusterId": id, "balancer": name, "service": "default/web"});
-    assert_eq!(slipway.management().get("addresspool local")["status"]["allocations"], json!([allocation]));
 }

@@ -40,7 +40,7 @@ fn by_keyboard_a_cluster_is_created_gets_a_node_sleeps_wakes_and_is_deleted() {
     assert!(browser.wait_for(".legend", "default/web").contains("kube-system/"));
     assert!(browser.text(".node").contains(&team.names("nodes")[0]));
     assert!(browser.wait_for("#pending", "disk").contains("default/picky 2"));
-    browser.wait_for("#timeline", "from 0 to 1 machine(s)");
+    browser.wait_for("#timeline", "to 1 machine");
     browser.wait_for("#savings", "1 node would stay");
     assert_eq!(browser.evaluate("document.activeElement.id"), "kubeconfig");
 

@@ -22,7 +22,7 @@ fn the_fleet_a_cluster_the_rack_and_sites_show_what_there_is_and_markup_stays_te
     let bed = start_for_pretenders(&mut slipway, json!({}));
     let management = &bed.management;
     for name in ["shop", "data"] {
-        slipway.run(&format!("workspace create {name}"));
+        slipway.run(&format!("workspace create {name} --providers local,simulated"));
     }
     let busy = [("shop", "checkout", 12), ("data", "pipeline", 5)].map(|(workspace, name, replicas)| {
         let mut manifest = within(&format!("ws-{workspace}"), simulated_cluster(name));
@@ -30,8 +30,8 @@ fn the_fleet_a_cluster_the_rack_and_sites_show_what_there_is_and_markup_stays_te
         management.apply(&manifest);
         let team = slipway.create(&format!("{name} -w {workspace} --if-not-exists"));
         let mut pool = pool_of_class("general");
-        let small = json!([{"key": "karpenter.k8s.aws/instance-cpu", "operator": "Lt", "values": ["9"]}]);
-        pool["spec"]["template"]["spec"]["requirements"] = small;
+        let sizes = json!([{"key": "karpenter.k8s.aws/instance-cpu", "operator": "In", "values": ["4", "8"]}]);
+        pool["spec"]["template"]["spec"]["requirements"] = sizes;
         pool["spec"]["disruption"] = json!({"consolidateAfter": "1h", "budgets": [{"nodes": "100%"}]});
         let workloads = [
             sized("web", replicas * 2, "500m", "1Gi"),

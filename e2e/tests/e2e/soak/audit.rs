@@ -40,7 +40,10 @@ pub fn settle(world: &mut World, tenants: &mut [Tenant], diary: &Diary) -> Durat
             let outcome = audit(world, tenants, diary);
             outcome.inspect_err(|_| std::thread::sleep(Duration::from_secs(1))).map_err(|cause| {
                 match began.elapsed() > PATIENCE {
-                    true => format!("{cause}\n{}", world.hub.attempt("doctor").unwrap_or_else(|(_, said)| said)),
+                    true => format!(
+                        "{cause}\n{}",
+                        String::from_utf8_lossy(&world.hub.command("doctor").output().unwrap().stdout)
+                    ),
                     false => cause,
                 }
             })
@@ -61,6 +64,13 @@ fn audit(world: &World, tenants: &mut [Tenant], diary: &Diary) -> Result<(), Str
     diary.verify(management)?;
     let (clusters, machines) =
         (management.list(&format!("{OWN}/clusters"))?, management.list(&format!("{OWN}/machines"))?);
+    let [remote_machines, remote_planes] = ["machines", "tcp"].map(|kind| {
+        let listed = world.site.there(|site| site.attempt(&format!("kubectl -- get {kind} -A -o json")));
+        listed
+            .map(|list| serde_json::from_str::<Value>(&list).unwrap()["items"].as_array().unwrap().clone())
+            .map_err(|(_, said)| said)
+    });
+    let machines = [machines, remote_machines?].concat();
     let mut living = Vec::from_iter(tenants.iter_mut().filter(|tenant| !tenant.is_retired));
     living.sort_by_key(|tenant| tenant.name());
     let names = all(&clusters, "/metadata/name");
@@ -77,7 +87,19 @@ fn audit(world: &World, tenants: &mut [Tenant], diary: &Diary) -> Result<(), Str
     let at = |site: &'static str| clusters.iter().filter(move |cluster| cluster["status"]["site"] == site);
     same("control planes", all(&management.list(PLANES)?, "/metadata/name"), all(at("local"), "/status/id"))?;
     same("the Site's Clusters", world.site.clusters(), all(at("east"), "/metadata/name"))?;
-    let counted = at("local").map(|cluster| cluster["status"]["machines"].as_u64().unwrap_or(0) as usize).sum();
+    same("its control planes", all(&remote_planes?, "/metadata/name"), all(at("east"), "/status/id"))?;
+    let rate = |uid: &Value, machines: &Value| {
+        machines.as_u64().filter(|count| *count > 0).map(|count| (text(uid).to_owned(), count))
+    };
+    let usages = management.list(&format!("{OWN}/usages"))?;
+    same(
+        "what is being charged",
+        BTreeSet::from_iter(
+            usages.iter().filter_map(|one| rate(&one["metadata"]["name"], &one["spec"]["rate"]["machines"])),
+        ),
+        clusters.iter().filter_map(|one| rate(&one["metadata"]["uid"], &one["status"]["machines"])).collect(),
+    )?;
+    let counted = clusters.iter().map(|cluster| cluster["status"]["machines"].as_u64().unwrap_or(0) as usize).sum();
     same("Machines", machines.len(), counted)?;
 
     let of = |provider: &'static str| machines.iter().filter(move |machine| machine["spec"]["provider"] == provider);
@@ -117,9 +139,10 @@ fn audit_cluster(tenant: &mut Tenant, status: &Value, machines: &[Value]) -> Res
         machines.iter().filter(|one| one["spec"]["clusterID"] == status["id"]),
     );
     same("its NodeClaims", claims.len(), nodes)?;
-    if tenant.kind != Kind::Remote {
-        same("its Machines", all(own.clone(), "/status/providerID"), all(&claims, "/status/providerID"))?;
-        same("their addresses", BTreeSet::from_iter(all(own, "/status/addresses/0")).len(), nodes)?;
+    same("its Machines", all(own.clone(), "/status/providerID"), all(&claims, "/status/providerID"))?;
+    if [Kind::Local, Kind::Ec2].contains(&tenant.kind) {
+        let addresses = all(own, "/status/addresses/0").into_iter().filter(|address| !address.is_empty());
+        same("their addresses", BTreeSet::from_iter(addresses).len(), nodes)?;
     }
     if tenant.kind != Kind::Ec2 {
         same("its Nodes", all(&api.list("/api/v1/nodes")?, "/spec/providerID"), all(&claims, "/status/providerID"))?;
@@ -141,17 +164,22 @@ pub fn expect_no_writes(world: &World) {
     let kinds =
         ["clusters", "machines", "usages", "sites", "providers", "addresspools"].map(|kind| format!("{OWN}/{kind}"));
     let versions = || {
-        let objects =
-            kinds.iter().map(String::as_str).chain([PLANES]).flat_map(|path| world.management.list(path).unwrap());
+        let objects = kinds
+            .iter()
+            .map(String::as_str)
+            .chain([PLANES, "/api/v1/events"])
+            .flat_map(|path| world.management.list(path).unwrap());
         BTreeSet::from_iter(
             objects.map(|one| format!("{} {}", one["metadata"]["name"], one["metadata"]["resourceVersion"])),
         )
     };
-    within(PATIENCE, "nothing is written for half a minute", || {
+    let changes_within = |seconds| {
         let before = versions();
-        std::thread::sleep(Duration::from_secs(30));
-        same("what has changed", Vec::from_iter(versions().difference(&before)), Vec::new())
-    });
+        std::thread::sleep(Duration::from_secs(seconds));
+        same("what has been written", Vec::from_iter(versions().difference(&before)), Vec::new())
+    };
+    within(PATIENCE, "the last writes are over", || changes_within(15));
+    changes_within(70).unwrap();
 }
 
 /// A footprint without the ids of its processes.
@@ -160,10 +188,15 @@ pub struct Traces(Vec<String>, BTreeSet<PathBuf>);
 
 impl Traces {
     pub fn of(world: &World) -> Self {
-        let Footprint { processes, mounts, cgroups, files } = Footprint::of(&world.hub);
-        let mut names = Vec::from_iter(processes.into_iter().map(|(_, name)| name));
+        let (mut names, mut paths) = (Vec::new(), BTreeSet::new());
+        for Footprint { processes, mounts, cgroups, files } in
+            [Footprint::of(&world.hub), world.site.there(Footprint::of)]
+        {
+            names.extend(processes.into_iter().map(|(_, name)| name));
+            paths.extend(mounts.into_iter().chain(cgroups).chain(files));
+        }
         names.sort();
-        Self(names, mounts.into_iter().chain(cgroups).chain(files).collect())
+        Self(names, paths)
     }
 
     pub fn expect_again(&self, world: &World) {

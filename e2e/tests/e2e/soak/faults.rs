@@ -1,11 +1,14 @@
 use std::fs::{self, File};
+use std::io::BufWriter;
 
 use rustix::process::{Pid, Signal, kill_process};
+use slipway_e2e::{Slipway, eventually};
 
 use super::World;
 use crate::leftovers::Footprint;
 
-const CALLS: [&str; 3] = ["CreateFleet", "TerminateInstances", "DescribeInstances"];
+pub const LAUNCH: &str = "CreateFleet";
+const CALLS: [&str; 2] = [LAUNCH, "TerminateInstances"];
 
 #[derive(Clone, Copy, Debug)]
 pub enum Fault {
@@ -15,8 +18,8 @@ pub enum Fault {
     KillApiServer,
     KillNode,
     CutLink,
-    RefuseCalls,
-    LoseReplies,
+    RefuseCalls(&'static str),
+    LoseReplies(&'static str),
     FillDisk,
 }
 
@@ -24,49 +27,70 @@ impl Fault {
     pub fn choose(random: &mut fastrand::Rng) -> Self {
         use Fault::*;
         let all = [KillSlipway, KillSlipway, KillSite, KillEtcd, KillApiServer, KillApiServer, KillNode, KillNode];
-        let all = [&all[..], &[CutLink, RefuseCalls, LoseReplies, FillDisk]].concat();
+        let call = CALLS[random.usize(..CALLS.len())];
+        let all = [&all[..], &[CutLink, RefuseCalls(call), LoseReplies(call), FillDisk]].concat();
         all[random.usize(..all.len())]
     }
 
-    /// Says whether there was anything to strike.
-    pub fn strike(self, world: &mut World, random: &mut fastrand::Rng) -> bool {
-        let (cloud, call) = (&world.account.cloud, CALLS[random.usize(..CALLS.len())]);
-        match self {
-            Self::KillSlipway => return world.hub.kill(),
-            Self::KillSite => return world.site.work_on(slipway_e2e::Slipway::kill),
-            Self::KillEtcd => return kill_one(world, &["etcd"], random),
-            Self::KillApiServer => return kill_one(world, &["kube-apiserver"], random),
-            Self::KillNode => return kill_node(world, random),
-            Self::CutLink => world.site.plug(false),
-            Self::RefuseCalls => cloud.deny(call, true),
-            Self::LoseReplies => cloud.lose_replies(call, 1000),
-            Self::FillDisk => {
-                let filler = File::options().create(true).append(true).open(world.hub.state_dir().join("filler"));
-                std::io::copy(
-                    &mut std::io::repeat(0),
-                    &mut std::io::BufWriter::with_capacity(1 << 20, filler.unwrap()),
-                )
-                .unwrap_err();
-            }
-        }
-        true
+    pub fn name(self) -> String {
+        format!("{self:?}").split('(').next().unwrap().to_owned()
     }
 
-    pub fn mend(self, world: &mut World) {
+    /// Of those to EC2, the one that fails.
+    pub fn call(self) -> Option<&'static str> {
+        match self {
+            Self::RefuseCalls(call) | Self::LoseReplies(call) => Some(call),
+            _ => None,
+        }
+    }
+
+    /// If there was anything to strike, it returns what [`Self::mend`] needs.
+    pub fn strike(self, world: &mut World, random: &mut fastrand::Rng) -> Option<usize> {
+        let cloud = &world.account.cloud;
+        match self {
+            Self::KillSlipway => return world.hub.kill().then_some(0),
+            Self::KillSite => return world.site.work_on(Slipway::kill).then_some(0),
+            Self::KillEtcd => return kill_one(world, &["etcd"], random).then_some(0),
+            Self::KillApiServer => return kill_one(world, &["kube-apiserver"], random).then_some(0),
+            Self::KillNode => return kill_node(world, random).then_some(0),
+            Self::CutLink => world.site.plug(false),
+            Self::RefuseCalls(call) => cloud.deny(call, true),
+            Self::LoseReplies(call) => cloud.lose_replies(call, 1000),
+            Self::FillDisk => {
+                let filler = File::options().create(true).append(true).open(world.hub.state_dir().join("filler"));
+                let mut filler = BufWriter::with_capacity(1 << 20, filler.unwrap());
+                std::io::copy(&mut std::io::repeat(0), &mut filler).unwrap_err();
+            }
+        }
+        Some(self.call().map_or(0, |call| cloud.calls(call)))
+    }
+
+    /// Says whether it counts, which a provider's fault does only if a call has met it.
+    pub fn mend(self, world: &mut World, earlier_calls: usize) -> bool {
+        let cloud = &world.account.cloud;
+        let was_met = self.call().is_none_or(|call| cloud.calls(call) > earlier_calls);
         match self {
             Self::CutLink => world.site.plug(true),
-            Self::RefuseCalls => CALLS.iter().for_each(|call| world.account.cloud.deny(call, false)),
-            Self::LoseReplies => CALLS.iter().for_each(|call| world.account.cloud.lose_replies(call, 0)),
+            Self::RefuseCalls(call) => cloud.deny(call, false),
+            Self::LoseReplies(call) => cloud.lose_replies(call, 0),
             Self::FillDisk => drop(fs::remove_file(world.hub.state_dir().join("filler"))),
             _ => {}
         }
+        was_met
     }
+}
+
+pub fn wait_until_ready(world: &mut World) {
+    eventually("the hub is ready", || {
+        restart_what_has_ended(world);
+        fs::read_to_string(world.hub.path("output")).unwrap().contains("ready").then_some(()).ok_or(())
+    });
 }
 
 /// As systemd would. On a full disk, `up` may fail by itself.
 pub fn restart_what_has_ended(world: &mut World) {
     world.hub.respawn_if_ended();
-    world.site.work_on(slipway_e2e::Slipway::respawn_if_ended);
+    world.site.work_on(Slipway::respawn_if_ended);
 }
 
 fn kill(pid: i32) -> bool {

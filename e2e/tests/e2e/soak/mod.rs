@@ -7,7 +7,6 @@ mod faults;
 mod tenants;
 
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
@@ -16,9 +15,7 @@ use slipway_e2e::api::Api;
 use slipway_e2e::ec2::Account;
 use slipway_e2e::lan::{self, Lan};
 use slipway_e2e::site::Site;
-use slipway_e2e::tools::{run, tool};
 use slipway_e2e::{Slipway, host_or_skip};
-use slipway_host::NetNamespace;
 
 use self::faults::Fault;
 use self::tenants::{Diary, Kind, Tenant};
@@ -27,6 +24,7 @@ use crate::workspaces::{location, placement_in, within};
 const FAULTS: usize = 200;
 /// After this many, everything is mended and must come right.
 const BETWEEN_AUDITS: usize = 20;
+const AFTER_FAULT: Duration = Duration::from_secs(1);
 const CALL_LIMIT: Duration = Duration::from_secs(2);
 
 struct World {
@@ -35,15 +33,6 @@ struct World {
     _lan: Lan,
     management: Api,
     hub: Slipway,
-}
-
-/// So that a failure leaves no mount.
-struct SmallDisk(std::path::PathBuf);
-
-impl Drop for SmallDisk {
-    fn drop(&mut self) {
-        let _ = tool("umount").arg("--lazy").arg(&self.0).status();
-    }
 }
 
 impl World {
@@ -67,45 +56,44 @@ impl World {
 #[test]
 #[ignore = "slow: run by `cargo xtask test --full`"]
 fn two_hundred_faults_lose_no_write_and_leak_or_double_nothing() {
-    let hub = host_or_skip!();
-    NetNamespace::isolate_thread_mounts().unwrap();
-    std::fs::create_dir(hub.state_dir()).unwrap();
-    run(tool("mount").args(["-t", "tmpfs", "-o", "size=2g", "small"]).arg(hub.state_dir()));
+    let mut hub = host_or_skip!();
+    hub.use_small_disk("2g");
     let seed = std::env::var("SLIPWAY_SOAK_SEED").map_or(1, |seed| seed.parse().unwrap());
     let (mut world, mut random, began) = (World::start(hub), fastrand::Rng::with_seed(seed), Instant::now());
-    let (_disk, bare) = (SmallDisk(world.hub.state_dir()), audit::Traces::of(&world));
+    let bare = audit::Traces::of(&world);
 
     let mut tenants = [Kind::Local, Kind::Ec2, Kind::Simulated, Kind::Remote].map(Tenant::new);
     let (mut diary, mut counts, mut settling) = (Diary::default(), BTreeMap::<String, usize>::new(), Vec::new());
     audit::settle(&mut world, &mut tenants, &diary);
     for round in 0..FAULTS / BETWEEN_AUDITS {
-        let (mut lasting, mut struck) = (Vec::<(usize, Fault)>::new(), 0);
+        let mut lasting = Vec::<(usize, Fault, usize)>::new();
         for step in 0.. {
             let mut random = random.fork();
-            let (tenant, fault) = (&mut tenants[random.usize(..4)], Fault::choose(&mut random));
-            let wish = tenant.change_wish(&mut random);
-            lasting.extract_if(.., |(end, _)| *end <= step).for_each(|(_, fault)| fault.mend(&mut world));
+            let fault = Fault::choose(&mut random);
+            let wish = match tenants.iter_mut().find(|tenant| tenant.kind == Kind::Ec2) {
+                Some(tenant) if fault.call().is_some() => tenant.call_for(fault.call(), &mut random),
+                _ => tenants[random.usize(..4)].change_wish(&mut random),
+            };
+            for (_, fault, mark) in lasting.extract_if(.., |(end, ..)| *end <= step) {
+                *counts.entry(fault.name()).or_default() += usize::from(fault.mend(&mut world, mark));
+            }
             faults::restart_what_has_ended(&mut world);
-            tenants.iter_mut().for_each(|tenant| drop(tenant.pursue(&world.management)));
-            let has_struck = while_writing(&mut world, &mut tenants, &mut diary, |world| {
-                sleep(Duration::from_millis(random.u64(..2500)));
-                let has_struck = fault.strike(world, &mut random);
-                sleep(Duration::from_millis(500));
-                has_struck
-            });
-            println!(
-                "{:.0?} {round}.{step}: {wish}; {fault:?}{}",
-                began.elapsed(),
-                if has_struck { "" } else { " misses" }
-            );
-            lasting.push((step + random.usize(1..=3), fault));
-            *counts.entry(format!("{fault:?}")).or_default() += usize::from(has_struck);
-            struck += usize::from(has_struck);
-            if struck == BETWEEN_AUDITS {
+            // Otherwise Slipway would be down for most of the time, and few faults would meet any work.
+            if random.bool() && !lasting.iter().any(|(_, fault, _)| matches!(fault, Fault::FillDisk)) {
+                faults::wait_until_ready(&mut world);
+            }
+            let pause = Duration::from_millis(if fault.call().is_some() { 0 } else { random.u64(..2500) });
+            let mark =
+                while_writing(&mut world, &mut tenants, &mut diary, pause, |world| fault.strike(world, &mut random));
+            println!("{:.0?} {round}.{step}: {wish}; {fault:?}", began.elapsed());
+            lasting.extend(mark.map(|mark| (step + random.usize(1..=3), fault, mark)));
+            if counts.values().sum::<usize>() >= (round + 1) * BETWEEN_AUDITS {
                 break;
             }
         }
-        lasting.into_iter().for_each(|(_, fault)| fault.mend(&mut world));
+        for (_, fault, mark) in lasting {
+            *counts.entry(fault.name()).or_default() += usize::from(fault.mend(&mut world, mark));
+        }
         settling.push(audit::settle(&mut world, &mut tenants, &diary));
         println!("settled in {:.0?}", settling[round]);
     }
@@ -127,26 +115,28 @@ fn two_hundred_faults_lose_no_write_and_leak_or_double_nothing() {
     std::io::Write::write_all(&mut std::io::stderr(), summary.as_bytes()).unwrap();
 }
 
-/// Clients write to the management API and to every cluster that is to be awake, for as long as `work` takes.
+/// The tenants ask for their wishes, and write to the management API and to every cluster that is to be awake. After
+/// `pause`, the fault strikes.
 fn while_writing<T>(
     world: &mut World,
     tenants: &mut [Tenant],
     diary: &mut Diary,
-    work: impl FnOnce(&mut World) -> T,
+    pause: Duration,
+    strike: impl FnOnce(&mut World) -> T,
 ) -> T {
-    let (management, is_over) = (world.management.clone(), AtomicBool::new(false));
-    std::thread::scope(|scope| {
-        for (api, diary) in tenants.iter_mut().filter_map(Tenant::writer).chain([(management, diary)]) {
-            let is_over = &is_over;
-            scope.spawn(move || {
-                // Also if `work` panics.
-                let began = Instant::now();
-                while !is_over.load(SeqCst) && began.elapsed() < Duration::from_secs(30) {
-                    diary.write(&api);
-                    sleep(Duration::from_millis(50));
-                }
-            });
+    let (management, end) = (&world.management.clone(), Instant::now() + pause + AFTER_FAULT);
+    let repeat = |step: &mut dyn FnMut()| {
+        while Instant::now() < end {
+            step();
+            sleep(Duration::from_millis(50));
         }
-        (work(world), is_over.store(true, SeqCst)).0
+    };
+    std::thread::scope(|scope| {
+        scope.spawn(|| repeat(&mut || diary.write(management)));
+        for tenant in tenants {
+            scope.spawn(|| repeat(&mut || tenant.work(management)));
+        }
+        sleep(pause);
+        strike(world)
     })
 }

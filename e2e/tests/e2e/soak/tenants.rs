@@ -9,6 +9,7 @@ use slipway_e2e::api::Api;
 use slipway_e2e::ec2::class_and_pool;
 
 use super::CALL_LIMIT;
+use super::faults::LAUNCH;
 use crate::manifests::*;
 use crate::rehearsal::{deployment, pool_of_class, simulated_class, with};
 
@@ -120,6 +121,14 @@ impl Tenant {
         )
     }
 
+    /// A wish for which Slipway makes that call to EC2.
+    pub fn call_for(&mut self, call: Option<&str>, random: &mut fastrand::Rng) -> String {
+        self.nodes = if call == Some(LAUNCH) { self.nodes + 1 } else { random.usize(..self.nodes.max(1)) };
+        self.has_told_cluster = false;
+        self.set_sleep(false);
+        format!("{} has {} nodes", self.name(), self.nodes)
+    }
+
     pub fn set_sleep(&mut self, is_to_sleep: bool) {
         (self.is_to_sleep, self.has_told_management) = (is_to_sleep, false);
     }
@@ -143,8 +152,9 @@ impl Tenant {
         self.verified_earlier + self.verified_now
     }
 
-    pub fn writer(&mut self) -> Option<(Api, &mut Diary)> {
-        Some((self.api.clone().filter(|_| !self.is_to_sleep)?, &mut self.diary))
+    pub fn work(&mut self, management: &Api) {
+        let _ = self.pursue(management);
+        self.api.iter().filter(|_| !self.is_to_sleep).for_each(|api| self.diary.write(api));
     }
 
     /// Repeats each request that has not been acknowledged, and no other. It fails while there is one.
@@ -194,6 +204,7 @@ impl Tenant {
             with(deployment("web", self.nodes, "100m"), json!({"affinity": apart, "terminationGracePeriodSeconds": 1}));
         let (mut pool, [of_ec2, mut fixed]) = (pool_of_class("default"), class_and_pool("default"));
         pool["spec"]["disruption"] = json!({"consolidateAfter": "0s", "budgets": [{"nodes": "100%"}]});
+        pool["metadata"]["annotations"] = json!({"slipway.dev/repair-after": "1m"});
         fixed["spec"]["replicas"] = json!(self.nodes);
         let objects = match self.kind {
             Kind::Local => {

@@ -2,7 +2,6 @@
 //! should be, has changed.
 
 use std::collections::HashMap;
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
@@ -14,6 +13,7 @@ use serde_json::{Value, json};
 use slipway_api::TenantControlPlane;
 use slipway_api::kamaji::{Metadata, NAME_LABEL, Open};
 use slipway_api::names::MANAGER;
+use slipway_operator::hash;
 use slipway_operator::{Cache, Key, Selection};
 
 use crate::secrets::{metadata, owner};
@@ -135,10 +135,4 @@ fn trim(object: &mut DynamicObject) {
 fn digest(wanted: &DynamicObject, live: &DynamicObject) -> u64 {
     let annotations = Vec::from_iter(wanted.annotations().keys().map(|key| live.annotations().get(key)));
     hash(&(json!(wanted), live.uid(), live.labels(), annotations, &live.data["spec"]))
-}
-
-fn hash(value: &impl Hash) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    value.hash(&mut hasher);
-    hasher.finish()
 }

@@ -7,13 +7,12 @@ use slipway_api::ec2::{AmiFamily, AmiStatus, AmiTerm, ClassKind, NodeClass};
 use slipway_api::karpenter::{Operator, Requirement};
 use slipway_api::names::label;
 use slipway_aws::{Filter, Image};
+use slipway_catalog::INSTANCE_PREFIX;
 
 use super::checks::not_allowed;
 use super::resolve::Fault;
 use super::selectors::{by_tags, matches_nothing};
 use crate::account::Link;
-
-const INSTANCE_LABELS: &str = "karpenter.k8s.aws/instance-";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Devices {
@@ -112,7 +111,7 @@ fn needs_of(image: &Image, kind: ClassKind) -> Option<Vec<Requirement>> {
     };
     let standard = [label::INSTANCE_TYPE, label::ZONE, label::CAPACITY_TYPE, label::OS];
     let is_label =
-        |key: &str| kind == ClassKind::AwsNodeTemplate && (key.starts_with(INSTANCE_LABELS) || standard.contains(&key));
+        |key: &str| kind == ClassKind::AwsNodeTemplate && (key.starts_with(INSTANCE_PREFIX) || standard.contains(&key));
     let of_tags = image.tags.iter().filter(|(key, _)| is_label(key)).map(|(key, value)| Requirement::is(key, value));
     Some(requirements(arch, Devices::Any).into_iter().chain(of_tags).collect())
 }
@@ -129,7 +128,7 @@ fn requirements(arch: &str, devices: Devices) -> Vec<Requirement> {
         Devices::Any => &[],
     };
     let count = |&(device, operator): &(&str, Operator)| Requirement {
-        key: format!("{INSTANCE_LABELS}{device}-count"),
+        key: format!("{INSTANCE_PREFIX}{device}-count"),
         operator,
         values: Vec::new(),
         min_values: None,

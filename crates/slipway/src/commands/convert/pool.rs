@@ -4,13 +4,12 @@ use kube::ResourceExt;
 use serde_json::{Value, json};
 use slipway_api::ec2::{self, ClassKind, Kubelet};
 use slipway_api::karpenter::{KUBELET_ANNOTATION, NodeClassRef};
-use slipway_api::names::annotation::DO_NOT_DISRUPT;
+use slipway_api::names::annotation::{DO_NOT_CONSOLIDATE, DO_NOT_DISRUPT};
 use slipway_api::{NodePool, Provisioner};
 use slipway_manifests::BadManifest;
 
 use super::class::Class;
 use super::links::Target;
-use super::renamed::DO_NOT_CONSOLIDATE;
 use super::source::{Source, v1_object};
 use super::{CORE_GROUP, Options};
 

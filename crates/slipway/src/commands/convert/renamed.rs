@@ -1,17 +1,16 @@
 //! Finds labels, annotations, taints and tags that v1 knows by other names. They are a workload's own, so they stay.
 
 use serde_json::Value;
-use slipway_api::names::annotation::DO_NOT_DISRUPT;
+use slipway_api::names::annotation::{DO_NOT_CONSOLIDATE, DO_NOT_DISRUPT, DO_NOT_EVICT, LAST_APPLIED};
 use slipway_api::names::label::NODE_POOL;
 use slipway_api::names::taint::DISRUPTED;
 use slipway_manifests::Manifest;
 
-use super::source::{self, LAST_APPLIED};
+use super::source;
 
-pub const DO_NOT_CONSOLIDATE: &str = "karpenter.sh/do-not-consolidate";
 const RENAMED: [(&str, &str); 5] = [
     ("karpenter.sh/provisioner-name", NODE_POOL),
-    ("karpenter.sh/do-not-evict", DO_NOT_DISRUPT),
+    (DO_NOT_EVICT, DO_NOT_DISRUPT),
     (DO_NOT_CONSOLIDATE, DO_NOT_DISRUPT),
     ("karpenter.sh/disruption", DISRUPTED),
     ("karpenter.sh/managed-by", "eks:eks-cluster-name"),

@@ -7,11 +7,10 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::json;
 use slipway_api::ec2::without_nulls;
+use slipway_api::names::annotation::LAST_APPLIED;
 use slipway_manifests::{BadManifest, Manifest};
 
 use crate::output;
-
-pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
 #[derive(Clone)]
 pub struct Source {

@@ -15,6 +15,7 @@ use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use slipway_api::check::{at, require};
 use slipway_api::karpenter::check_pair;
 use slipway_api::quantity::{self, CPU, EPHEMERAL_STORAGE, MEMORY};
 
@@ -263,14 +264,6 @@ fn one_of(field: &str, value: Option<&str>, allowed: &[&str]) -> Checked {
         }
         _ => Ok(()),
     }
-}
-
-fn require(holds: bool, field: &str, cause: &str) -> Checked {
-    if holds { Ok(()) } else { Err(format!("{field}: {cause}")) }
-}
-
-fn at(field: &str, checked: Checked) -> Checked {
-    checked.map_err(|cause| format!("{field}: {cause}"))
 }
 
 fn within<T>(field: &str, part: Option<&T>, check: impl FnOnce(&T) -> Checked) -> Checked {

@@ -16,6 +16,7 @@ use serde_json::{Value, json};
 use slipway_api::ec2::{ClassKind, NodeClass};
 use slipway_api::karpenter::NodeClassRef;
 use slipway_api::metal::MetalNodeClass;
+use slipway_api::names::annotation::LAST_APPLIED;
 use slipway_api::names::label;
 use slipway_api::{LocalNodeClass, NodeClaim, NodePool, Provisioner};
 use slipway_autoscaler::Inventory;
@@ -29,8 +30,6 @@ use super::kinds;
 use super::remarks::Remarks;
 use super::workload::Workload;
 use crate::BadInput;
-
-const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
 /// By `namespace/name` or name, so that a later object replaces an earlier one.
 type Named<T> = BTreeMap<String, Arc<T>>;

@@ -17,6 +17,7 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use clap::{ArgGroup, Args};
 use jiff::Timestamp;
+use kube::Client;
 use serde::Serialize;
 use slipway_autoscaler::{Advice, advise};
 use slipway_catalog::DEFAULT_REGION;
@@ -79,7 +80,8 @@ pub async fn run(places: &Places, options: Options) -> Result<()> {
     if let Some(name) = &options.cluster {
         let management = Connection::open(places, Need::Api).await?;
         let key = Key::new(&options.within.namespace(&management).await?, name);
-        site = Some(read_cluster(places, &management, &key, &mut inputs).await?);
+        site = Some(Site::open(places, &management, &key, &mut inputs.remarks).await?);
+        live::read(&management.client_of(&key).await?, &format!("cluster {name}"), &mut inputs).await?;
     }
     if let Some(context) = &options.context {
         let client = live::client_for_context(places, context).await?;
@@ -101,15 +103,11 @@ pub async fn run(places: &Places, options: Options) -> Result<()> {
 }
 
 /// As with `--cluster` alone.
-pub async fn of_cluster(places: &Places, management: &Connection, key: &Key) -> Result<Advice> {
+pub async fn of_cluster(places: &Places, management: &Connection, key: &Key, client: &Client) -> Result<Advice> {
     let mut inputs = Inputs::new();
-    let site = read_cluster(places, management, key, &mut inputs).await?;
-    solve(inputs, Some(site), None).await.map(|(advice, _)| advice)
-}
-
-async fn read_cluster(places: &Places, management: &Connection, key: &Key, inputs: &mut Inputs) -> Result<Site> {
     let site = Site::open(places, management, key, &mut inputs.remarks).await?;
-    live::read(&management.client_of(key).await?, &format!("cluster {}", key.name), inputs).await.map(|()| site)
+    live::read(client, &format!("cluster {}", key.name), &mut inputs).await?;
+    solve(inputs, Some(site), None).await.map(|(advice, _)| advice)
 }
 
 async fn solve(inputs: Inputs, mut site: Option<Site>, mut prices: Option<Prices>) -> Result<(Advice, Remarks)> {

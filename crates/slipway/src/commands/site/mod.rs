@@ -129,5 +129,8 @@ async fn remove(api: &Api<Site>, Named { name, output }: Named) -> Result<()> {
 
 fn waiting_for(site: &Site) -> String {
     let mut conditions = [READY, DRAINED].into_iter().filter_map(|kind| condition::find(site.conditions(), kind));
-    conditions.find(|condition| condition.status != "True").map(|unmet| unmet.message.clone()).unwrap_or_default()
+    conditions
+        .find(|condition| condition.status != "True")
+        .map(|unmet| output::plain(&unmet.message))
+        .unwrap_or_default()
 }

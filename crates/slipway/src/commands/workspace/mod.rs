@@ -172,5 +172,5 @@ async fn delete(connection: &Connection, options: Deletion) -> Result<()> {
 }
 
 fn waiting_for(workspace: &Workspace) -> String {
-    condition::find(workspace.conditions(), READY).map(|ready| ready.message.clone()).unwrap_or_default()
+    condition::find(workspace.conditions(), READY).map(|ready| output::plain(&ready.message)).unwrap_or_default()
 }
