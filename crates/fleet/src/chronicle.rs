@@ -137,18 +137,18 @@ mod tests {
     }
 
     #[test]
-    fn a_fault_is_told_once_and_its_end_too() {
+    fn a_fault_is_told_once_and_each_condition_s_recovery_too() {
         let (starting, failed) = (conditions("False", "Starting", ""), conditions("False", "Failed", "one"));
         assert_eq!(told(json!({}), starting.clone()), [""; 0]);
         assert_eq!(told(starting, failed.clone()), ["Failed!"]);
         assert_eq!(told(failed.clone(), conditions("False", "Failed", "two")), [""; 0]);
-        assert_eq!(told(failed, conditions("True", "Ready", "")), ["Recovered"]);
+        assert_eq!(told(failed, conditions("True", "Ready", "")), ["Recovered"; 2]);
     }
 
     #[test]
     fn a_cluster_that_is_created_asleep_causes_no_write() {
         assert_eq!(told(json!({}), json!({"phase": "Asleep", "site": "eu"})), [""; 0]);
-        let awake = json!({"phase": "Ready", "site": "us", "machines": 2});
+        let awake = json!({"phase": "Ready", "site": "us", "machines": 2, "costPerHour": 0.1});
         assert_eq!(told(awake, json!({"phase": "Asleep", "site": "eu"})), ["Asleep", "Scaled", "Moved"]);
     }
 }
