@@ -38,7 +38,9 @@ impl Feed {
         kube::Client::new(tower::service_fn(move |request| answer(request)), "default")
     }
 
-    pub fn change(&self, resource: &str, object: &Value) {
+    pub fn change(&self, resource: &str, mut object: Value) {
+        // Without one, a watcher lists anew.
+        object["metadata"]["resourceVersion"] = json!("2");
         self.watches.lock().unwrap()[resource].send(json!({"type": "MODIFIED", "object": object})).unwrap();
     }
 }

@@ -93,7 +93,7 @@ async fn lose_a_site(Index { directory, feed, .. }: &Index) {
     let poked = Arc::new(Mutex::new(BTreeSet::new()));
     let own = poked.clone();
     let _subscriptions = follow_locations(directory, move |placement| own.lock().unwrap().extend([Key::of(placement)]));
-    feed.change("locations", &location(7, 0));
+    feed.change("locations", location(7, 0));
     while poked.lock().unwrap().is_empty() {
         tokio::time::sleep(Duration::from_millis(10)).await;
     }
