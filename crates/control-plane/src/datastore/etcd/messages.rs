@@ -74,6 +74,9 @@ pub struct Page {
     pub header: Header,
     #[prost(message, repeated, tag = 2)]
     pub entries: Vec<Stored>,
+    /// Of the keys in the whole range.
+    #[prost(int64, tag = 4)]
+    pub count: i64,
 }
 
 #[derive(Clone, Message)]

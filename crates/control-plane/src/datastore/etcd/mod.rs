@@ -3,6 +3,7 @@
 mod connection;
 mod member;
 mod messages;
+mod window;
 
 use anyhow::{Result, ensure};
 use async_trait::async_trait;
@@ -11,12 +12,11 @@ use futures::{StreamExt, TryStreamExt, stream};
 use self::connection::Connection;
 pub use self::member::{Member, Status};
 use self::messages::*;
+use self::window::{PAGE, Window};
 use super::{Account, Entry, Settings, Store};
 
 pub const ROOT: &str = "root";
 const READ_WRITE: i32 = 2;
-/// Each entry may have 1.5 MiB.
-const PAGE: i64 = 100;
 const WRITES_AT_ONCE: usize = 128;
 /// What an API server gives to events.
 const LEASE_SECONDS: i64 = 3600;
@@ -29,6 +29,7 @@ pub struct Etcd {
     lease: Option<i64>,
     /// At which it reads. Zero: the latest.
     frozen_at: i64,
+    window: Window,
 }
 
 /// For an etcd that Slipway runs itself.
@@ -56,7 +57,8 @@ async fn give_role(connection: &Connection, user: &str, role: &str) -> Result<()
 
 impl Etcd {
     pub async fn connect(settings: &Settings, account: Account) -> Result<Self> {
-        Ok(Self { connection: Connection::open(settings).await?, account, lease: None, frozen_at: 0 })
+        let connection = Connection::open(settings).await?;
+        Ok(Self { connection, account, lease: None, frozen_at: 0, window: Window::default() })
     }
 
     /// The closing slash keeps `/a` from covering `/ab`; `0` is the character after it. With no schema, it is every key.
@@ -143,15 +145,22 @@ impl Store for Etcd {
     async fn read(&mut self, cursor: &mut Vec<u8>) -> Result<Option<Vec<Entry>>> {
         let Range { key: prefix, range_end, .. } = self.own_range();
         // The first key after the cursor.
-        let rest =
-            Range { key: [&prefix, &cursor[..], &[0]].concat(), range_end, limit: PAGE, revision: self.frozen_at };
-        let page: Page = self.connection.call("/etcdserverpb.KV/Range", rest).await?;
-        let entry =
-            |Stored { key, value, lease }| Entry { key: key[prefix.len()..].to_vec(), value, expires: lease != 0 };
-        let entries = Vec::from_iter(page.entries.into_iter().map(entry));
-        let Some(last) = entries.last() else { return Ok(None) };
-        cursor.clone_from(&last.key);
-        Ok(Some(entries))
+        let mut from = [&prefix, &cursor[..], &[0]].concat();
+        while from < range_end {
+            let end = self.window.end(&prefix, &from);
+            let range = Range { key: from, range_end: end.clone(), limit: PAGE, revision: self.frozen_at };
+            let page: Page = self.connection.call("/etcdserverpb.KV/Range", range).await?;
+            self.window.adjust(page.count);
+            let entry =
+                |Stored { key, value, lease }| Entry { key: key[prefix.len()..].to_vec(), value, expires: lease != 0 };
+            let entries = Vec::from_iter(page.entries.into_iter().map(entry));
+            if let Some(last) = entries.last() {
+                cursor.clone_from(&last.key);
+                return Ok(Some(entries));
+            }
+            from = end;
+        }
+        Ok(None)
     }
 
     async fn write(&mut self, entries: &[Entry]) -> Result<()> {
