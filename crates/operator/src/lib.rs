@@ -7,6 +7,7 @@ mod cache;
 mod client;
 mod election;
 mod events;
+mod heavy;
 mod index;
 mod keeper;
 mod key;

@@ -8,6 +8,7 @@ use async_trait::async_trait;
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 
+use crate::heavy::Weight;
 use crate::{Cache, Kind, Next, Subscription};
 
 /// Changes that come closer together than this are seen by one pass.
@@ -51,9 +52,9 @@ impl Wake {
 
 /// Runs until it is dropped.
 pub async fn run_passes(name: String, wake: Wake, mut controller: impl Pass) {
-    let mut failures = 0;
+    let (mut failures, mut weight) = (0, Weight::default());
     loop {
-        let (rest, next) = match crate::guarded(&name, controller.pass()).await {
+        let (rest, next) = match weight.carry(crate::guarded(&name, controller.pass())).await {
             Ok(next) => {
                 failures = 0;
                 (SHORTEST_REST, next)
