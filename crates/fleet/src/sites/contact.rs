@@ -1,5 +1,6 @@
 //! What a hub sees of another Slipway, for as long as that answers.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
@@ -11,7 +12,7 @@ use slipway_api::quantity::Resources;
 use slipway_api::{Cluster, Site};
 use slipway_operator::{Cache, Key, Queue, Selection, Subscription, status_code};
 use slipway_provider::fingerprint;
-use tokio::sync::Semaphore;
+use tokio::sync::{Mutex, Semaphore};
 
 use crate::Access;
 use crate::clusters::owner_of_kubeconfig;
@@ -27,6 +28,8 @@ pub struct Contact {
     /// All that the Site has.
     pub clusters: Cache<Cluster>,
     kubeconfigs: Cache<Secret>,
+    /// Those that the Site has been asked to make.
+    namespaces: Mutex<HashSet<String>>,
     pub turns: Semaphore,
     _subscriptions: [Subscription; 2],
 }
@@ -45,8 +48,8 @@ impl Contact {
             queue.follow(&clusters, move |copy| original_of(&one, copy)),
             queue.follow(&kubeconfigs, move |secret| original_of(&two, &*copies.get(&owner_of_kubeconfig(secret)?)?)),
         ];
-        let turns = Semaphore::new(WRITES_AT_ONCE);
-        Self { access, client, hub: hub.to_owned(), clusters, kubeconfigs, turns, _subscriptions }
+        let (namespaces, turns) = (Mutex::default(), Semaphore::new(WRITES_AT_ONCE));
+        Self { access, client, hub: hub.to_owned(), clusters, kubeconfigs, namespaces, turns, _subscriptions }
     }
 
     pub async fn fresh(&self) -> Result<()> {
@@ -69,18 +72,27 @@ impl Contact {
     }
 
     pub async fn create(&self, copy: &Cluster) -> Result<Cluster> {
-        let _turn = self.turns.acquire().await?;
-        match self.clusters.create(copy).await {
-            Err(error) if status_code(&error) == Some(404) => {}
-            other => return other,
+        let (_turn, namespace) = (self.turns.acquire().await?, copy.namespace().unwrap_or_default());
+        self.ensure_namespace(&namespace).await?;
+        let created = self.clusters.create(copy).await;
+        if created.as_ref().is_err_and(|error| status_code(error) == Some(404)) {
+            self.namespaces.lock().await.remove(&namespace);
         }
-        let metadata = ObjectMeta { name: copy.namespace(), ..ObjectMeta::default() };
-        let namespace = Namespace { metadata, ..Namespace::default() };
-        match Api::all(self.client.clone()).create(&PostParams::default(), &namespace).await {
-            Err(kube::Error::Api(status)) if status.code == 409 => {}
-            other => drop(other?),
+        created
+    }
+
+    async fn ensure_namespace(&self, name: &str) -> Result<()> {
+        let mut known = self.namespaces.lock().await;
+        if !known.contains(name) {
+            let metadata = ObjectMeta { name: Some(name.to_owned()), ..ObjectMeta::default() };
+            let namespace = Namespace { metadata, ..Namespace::default() };
+            match Api::all(self.client.clone()).create(&PostParams::default(), &namespace).await {
+                Err(kube::Error::Api(status)) if status.code == 409 => {}
+                other => drop(other?),
+            }
+            known.insert(name.to_owned());
         }
-        self.clusters.create(copy).await
+        Ok(())
     }
 
     /// How many Clusters it has from this hub, and what all others have reserved.
