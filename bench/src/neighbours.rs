@@ -5,11 +5,10 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Signal, kill_process};
 use serde_json::{Value, json};
 use slipway_e2e::api::Api;
 use slipway_e2e::{Slipway, eventually, page_at, until};
-use slipway_host::Process;
 
 use crate::measure::{median, report, spread};
 use crate::rehearsal::{list, object};
@@ -40,8 +39,7 @@ pub fn run() -> ExitCode {
         report(&format!("{what}: {}", spread(&waits)), median(&waits) / median(&quiet), 1.2, "times")
     };
 
-    let lock = slipway.state_dir().join(format!("planes/{}/kube-apiserver.pid", slipway.id_of("noisy")));
-    let server = Pid::from_raw(Process::holding(&lock).unwrap().unwrap().pid()).unwrap();
+    let server = slipway.process_of(&format!("planes/{}/kube-apiserver", slipway.id_of("noisy"))).unwrap();
     noisy.post(PODS, &pod("first", 0));
     kill_process(server, Signal::STOP).unwrap();
     compare("beside one whose API server hangs", witness.waits());

@@ -112,6 +112,12 @@ impl Slipway {
         self.scratch.path().join(name)
     }
 
+    /// The process of a unit, such as `datastores/default/etcd`, while it runs.
+    pub fn process_of(&self, unit: &str) -> Option<Pid> {
+        let file = File::open(self.state_dir().join(format!("{unit}.pid"))).ok()?;
+        rustix::process::fcntl_getlk(&file, &rustix::process::FlockType::WriteLock.into()).unwrap()?.pid
+    }
+
     pub fn state_dir(&self) -> PathBuf {
         self.path("state")
     }

@@ -143,12 +143,9 @@ impl HostNetwork {
     }
 }
 
-/// The process of a unit, such as `datastores/default/etcd`.
+/// Waits until the unit runs.
 pub fn pid_of(slipway: &Slipway, unit: &str) -> i32 {
-    let file = fs::File::open(slipway.state_dir().join(format!("{unit}.pid"))).unwrap();
-    let holder =
-        || rustix::process::fcntl_getlk(&file, &rustix::process::FlockType::WriteLock.into()).unwrap().ok_or("nobody");
-    eventually(&format!("{unit} runs"), holder).pid.unwrap().as_raw_pid()
+    eventually(&format!("{unit} runs"), || slipway.process_of(unit).ok_or("nobody")).as_raw_pid()
 }
 
 /// The real etcdctl, with a certificate from the state directory.

@@ -107,7 +107,7 @@ fn kill_node(world: &World, random: &mut fastrand::Rng) -> bool {
     if random.bool() {
         return kill_one(world, &["kubelet", "containerd"], random);
     }
-    let machines = slipway_host::files::entries(&world.hub.state_dir().join("machines")).unwrap();
-    let holder = |dir| slipway_host::Process::holding(&std::path::Path::join(dir, "node.pid")).ok().flatten();
-    random.choice(&machines).and_then(|dir| holder(dir)).is_some_and(|init| kill(init.pid()))
+    let machines = slipway_host::files::names(&world.hub.state_dir().join("machines")).unwrap();
+    let init = random.choice(machines).and_then(|name| world.hub.process_of(&format!("machines/{name}/node")));
+    init.is_some_and(|init| kill(init.as_raw_pid()))
 }
