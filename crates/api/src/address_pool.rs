@@ -42,10 +42,12 @@ pub struct AddressPoolSpec {
 pub struct AddressPoolStatus {
     /// How many addresses it has. It is text, because IPv6 has more than an integer holds.
     pub size: String,
+    /// How many of its addresses are given out.
     pub used: u32,
     /// The one record of who has which address. A Service's status, which its tenant can write, only repeats it.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub allocations: Vec<Allocation>,
+    /// Ready, which is false if its spec is invalid, the host cannot hold an address, or it is being deleted.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
 }
@@ -53,8 +55,10 @@ pub struct AddressPoolStatus {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Allocation {
+    /// The one that is given out.
     #[schemars(with = "String")]
     pub address: IpAddr,
+    /// The `status.id` of the Cluster that has the Service.
     pub cluster_id: String,
     /// It follows from the Service's UID.
     pub balancer: String,

@@ -13,6 +13,7 @@ use crate::schema::rule;
 #[schemars(extend("x-kubernetes-validations" = Self::rules()))]
 #[serde(rename_all = "camelCase")]
 pub struct Ec2Settings {
+    /// The one region in which it buys machines, such as eu-west-1. A cluster stays with the one that it first used.
     #[schemars(pattern("^[a-z][-a-z0-9]{2,30}$"))]
     pub region: String,
     /// URLs to use instead of AWS's own, by service: default, ec2, eks, elasticloadbalancing, iam, pricing, sqs, ssm, sts.
@@ -111,6 +112,7 @@ pub struct LoadBalancers {
     /// Their subnets' ids, one for each zone that has nodes.
     #[schemars(length(min = 1, max = 16))]
     pub subnets: Vec<String>,
+    /// Makes new balancers public. Otherwise they are internal to the VPC.
     #[serde(default)]
     pub internet_facing: bool,
 }

@@ -39,6 +39,7 @@ fn usual_store() -> String {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct LastBackup {
+    /// When it was begun.
     pub time: Time,
     /// A path, or an s3:// URL.
     pub location: String,
@@ -54,6 +55,7 @@ pub struct BackupStoreSpec {
     /// One that exists, where Slipway runs.
     #[schemars(length(max = 1024), pattern("^/"))]
     pub directory: Option<String>,
+    /// A bucket at AWS or on a compatible server, in place of directory.
     pub s3: Option<S3>,
     /// A Secret in slipway-system, with whose key passphrase each backup is encrypted. Absent: they are not.
     #[schemars(length(max = 253), pattern("^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$"))]
@@ -64,6 +66,7 @@ pub struct BackupStoreSpec {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct S3 {
+    /// Its name. Slipway does not create it.
     #[schemars(pattern("^[a-z0-9][-.a-z0-9]{1,61}[a-z0-9]$"))]
     pub bucket: String,
     /// The folder in it, such as slipway/eu.

@@ -31,9 +31,13 @@ pub struct MachineSpec {
     /// The `status.id` of the Cluster that owns it.
     #[serde(rename = "clusterID")]
     pub cluster_id: String,
+    /// The name of the Provider that launches and terminates it.
     pub provider: String,
+    /// The type that the autoscaler chose, by its Provider's name for it.
     pub instance_type: String,
+    /// The zone that the autoscaler chose, among those in which its Provider offers the type.
     pub zone: String,
+    /// How it is bought, such as on-demand or spot.
     pub capacity_type: String,
     /// The NodeClaim, in the cluster, that asked for it.
     pub claim: ClaimRef,
@@ -54,7 +58,9 @@ pub struct MachineSpec {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ClaimRef {
+    /// As `kubectl get nodeclaims` shows it in the cluster.
     pub name: String,
+    /// Tells the claim from a later one of the same name.
     pub uid: String,
 }
 
@@ -74,13 +80,16 @@ pub struct MachineStatus {
     /// In US dollars.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub price_per_hour: Option<f64>,
+    /// Its Provider's id for it, which its Node and its NodeClaim have too. Absent until the Provider has it.
     #[serde(rename = "providerID", skip_serializing_if = "Option::is_none")]
     pub provider_id: Option<String>,
     /// Its Node's name, where that is not its own.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub node_name: Option<String>,
+    /// What it started from: an AMI's id on EC2, an image's name on Nutanix, an image's checksum on bare metal.
     #[serde(rename = "imageID", skip_serializing_if = "Option::is_none")]
     pub image_id: Option<String>,
+    /// As its Provider reports them, without those of AddressPools. Its kubelet's certificate may name no others.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub addresses: Vec<IpAddr>,
     /// What its cluster had when it was launched. Once that changes, it has drifted.
@@ -89,12 +98,14 @@ pub struct MachineStatus {
     /// Its provider has it, switched off.
     #[serde(rename = "shutDown", skip_serializing_if = "std::ops::Not::not")]
     pub is_shut_down: bool,
+    /// Ready, which its NodeClaim repeats as Launched. While false it has the cause, such as Launching or SoldOut.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Joined {
+    /// The Kubernetes version of the control plane.
     pub version: String,
     /// As in the Cluster's status.
     pub authority: String,

@@ -94,6 +94,7 @@ pub struct Shape {
     /// Its nodes' instance type.
     #[schemars(pattern("^[A-Za-z0-9]([-_.A-Za-z0-9]{0,61}[A-Za-z0-9])?$"))]
     pub name: String,
+    /// The VM's number of vCPUs.
     #[schemars(range(min = 1, max = 1024))]
     pub cpu: u16,
     /// At least 1Gi.

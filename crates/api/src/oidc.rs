@@ -15,6 +15,7 @@ const WORD: &str = "^[-._:/@a-zA-Z0-9]{1,253}$";
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Oidc {
+    /// An HTTPS URL, exactly as in the tokens' claim iss. The API server must be able to reach it.
     #[serde(rename = "issuerURL")]
     #[schemars(length(max = 1024), pattern(r"^https://[-.:\[\]a-zA-Z0-9]+(/[-._~/a-zA-Z0-9]*)?$"))]
     pub issuer_url: String,

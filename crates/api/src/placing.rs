@@ -33,6 +33,7 @@ pub struct Grant {
     pub limits: Resources,
     /// Absent: all.
     pub providers: Option<Vec<String>>,
+    /// The longest that it may live, from the maxTTL of its workspaces. It is never lowered. Absent: no limit.
     pub ttl: Option<Span>,
 }
 
@@ -56,6 +57,7 @@ impl Grant {
 pub struct Decision {
     /// The Placement, after the path of its workspace.
     pub placement: Option<String>,
+    /// The name of the Location through which its Site was found.
     pub location: Option<String>,
     /// Up to 32 of the other Sites.
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -64,13 +66,17 @@ pub struct Decision {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Rejection {
+    /// The name of the Site.
     pub name: String,
+    /// Why it was passed over, for people to read.
     pub reason: String,
 }
 
 /// While it is there, the cluster is kept asleep.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Move {
+    /// The Site that it is moving to.
     pub to: String,
+    /// When the move began.
     pub since: Time,
 }

@@ -110,6 +110,7 @@ pub struct Registry {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Proxy {
+    /// Of an HTTP proxy, with http or https as its scheme. Pods are not given it.
     #[schemars(pattern("^https?://"))]
     pub url: String,
     /// Hosts, domains and ranges that are reached directly.
@@ -129,6 +130,7 @@ pub struct ProviderStatus {
     /// What it lacks, as it is configured: LoadBalancers, Routes, Volumes.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub unsupported: Vec<String>,
+    /// Ready says that it can give machines, and Configured that its spec was taken. Provider metal adds NetworkBoot.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
 }

@@ -24,10 +24,13 @@ const MOST_REQUIREMENTS: usize = 64;
 #[skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Instances {
+    /// Only kcp's own group is accepted. It can be left out.
     #[schemars(extend("enum" = ["workload.kcp.io"]))]
     pub group: Option<String>,
+    /// Required as in kcp, and has only one value.
     #[schemars(extend("enum" = ["v1alpha1"]))]
     pub version: String,
+    /// Required as in kcp. Its one value stands for Sites.
     #[schemars(extend("enum" = ["synctargets"]))]
     pub resource: String,
 }
@@ -51,6 +54,7 @@ impl Default for Instances {
 #[serde(rename_all = "camelCase")]
 pub struct LocationSpec {
     pub resource: Instances,
+    /// For people to read. Nothing acts on it.
     pub description: Option<String>,
     /// For people to read. Nothing acts on it.
     #[schemars(length(max = 256))]
@@ -63,10 +67,13 @@ pub struct LocationSpec {
 #[skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct SelectorLabel {
+    /// A label by which Placements are meant to select this Location.
     #[schemars(length(max = 255))]
     pub key: String,
+    /// The values to choose from. They are not checked against the Location's labels.
     #[schemars(length(min = 1))]
     pub values: Vec<String>,
+    /// What the label means, for those who write Placements.
     pub description: Option<String>,
 }
 
@@ -111,7 +118,9 @@ pub struct PlacementSpec {
 #[serde(default, rename_all = "camelCase")]
 pub struct PlacementStatus {
     pub phase: Phase,
+    /// The one that new Clusters prefer. It is kept for as long as it matches and has an available Site.
     pub selected_location: Option<SelectedLocation>,
+    /// Ready says that it has a Location, and Scheduled that one of its Locations has a Site that takes new clusters.
     pub conditions: Vec<Condition>,
 }
 
@@ -130,6 +139,7 @@ pub struct SelectedLocation {
     /// Of the Location's workspace.
     #[schemars(with = "String")]
     pub path: crate::workspace::Path,
+    /// The Location's name in that workspace's home.
     pub location_name: String,
 }
 
@@ -138,12 +148,18 @@ pub struct SelectedLocation {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Condition {
+    /// Ready or Scheduled.
     #[serde(rename = "type")]
     pub kind: String,
+    /// True or False.
     pub status: String,
+    /// Only while it is false: Error for Ready, and Warning for Scheduled.
     pub severity: Option<String>,
+    /// When its status last changed.
     pub last_transition_time: Time,
+    /// Only while it is false: the cause in one word, such as `LocationNoMatch`.
     pub reason: Option<String>,
+    /// Only while it is false: the cause, for people to read.
     pub message: Option<String>,
 }
 

@@ -69,10 +69,13 @@ pub struct BootDelay {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct OfferingFilter {
+    /// The name of a type in the catalog, such as m5.large.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub instance_type: Option<String>,
+    /// The name of a zone, such as us-east-1a.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub zone: Option<String>,
+    /// Either on-demand or spot.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(pattern("^(spot|on-demand)$"))]
     pub capacity_type: Option<String>,

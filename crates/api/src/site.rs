@@ -67,6 +67,7 @@ pub struct SiteStatus {
     pub unschedulable: bool,
     /// How many other Sites take new clusters.
     pub alternatives: u32,
+    /// Ready says that it answers. Drained is there only while it is being drained or deleted.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
 }

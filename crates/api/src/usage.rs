@@ -19,7 +19,9 @@ const DAY_SECONDS: i64 = 86_400;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, CustomResource, JsonSchema)]
 #[kube(group = "slipway.dev", version = "v1alpha1", kind = "Usage", namespaced)]
-#[kube(doc = "The machine-hours and cost of the Cluster whose UID is its name. Slipway writes it.")]
+#[kube(
+    doc = "The machine-hours and cost of one Cluster in one workspace. Its name begins with the Cluster's UID. Slipway writes it."
+)]
 #[kube(printcolumn = r#"{"name": "Cluster", "type": "string", "jsonPath": ".spec.cluster"}"#)]
 #[kube(printcolumn = r#"{"name": "Machines", "type": "integer", "jsonPath": ".spec.rate.machines"}"#)]
 pub struct UsageSpec {
@@ -29,6 +31,7 @@ pub struct UsageSpec {
     pub workspace: String,
     /// What it has had since `since`, which is not yet in `days`.
     pub rate: Rate,
+    /// The time up to which `days` has been counted.
     pub since: MicroTime,
     /// By the date in UTC.
     #[serde(default)]
@@ -39,6 +42,7 @@ pub struct UsageSpec {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Rate {
+    /// How many machines it has.
     pub machines: u32,
     /// In US dollars.
     pub cost_per_hour: f64,
@@ -47,6 +51,7 @@ pub struct Rate {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Amount {
+    /// The hours of all its machines on that day, added up.
     pub machine_hours: f64,
     /// In US dollars.
     pub cost: f64,

@@ -44,6 +44,7 @@ pub struct ClusterStatus {
     pub id: Option<String>,
     #[serde(default)]
     pub phase: Phase,
+    /// The path of the workspace that has its namespace, such as root:shop:dev.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<String>")]
     pub workspace: Option<Path>,
@@ -98,6 +99,9 @@ pub struct ClusterStatus {
     /// The Providers whose default NodePool the cluster has been given. It is given only once.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub seeded_providers: Vec<String>,
+    /// Ready, Admitted, Placed, ControlPlaneReady, AutoscalerReady, NodesAvailable and UpToDate. Where they apply, also
+    /// AddonsReady, CloudControllerReady, NetworkReady, StorageReady, NodesReady, PodsPlaceable, WithinQuota, MaySleep,
+    /// BackedUp and Moved.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
 }

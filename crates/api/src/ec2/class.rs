@@ -37,7 +37,7 @@ pub struct EC2NodeClassSpec {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(min = 1, max = MOST_TERMS))]
     pub ami_selector_terms: Vec<AmiTerm>,
-    /// Reserved capacity that nodes may use.
+    /// Not supported: reserved capacity that nodes may use.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = MOST_TERMS))]
     pub capacity_reservation_selector_terms: Vec<CapacityReservationTerm>,
@@ -77,15 +77,17 @@ pub struct EC2NodeClassSpec {
     /// Absent: as the subnet says.
     #[serde(rename = "associatePublicIPAddress", skip_serializing_if = "Option::is_none")]
     pub associate_public_ip_address: Option<bool>,
-    /// How many address prefixes the first interface gets.
+    /// Not supported: how many address prefixes the first interface gets.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 0))]
     pub ip_prefix_count: Option<i32>,
+    /// Not supported: a class that has any is not Ready.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = MOST_INTERFACES))]
     pub network_interfaces: Vec<NetworkInterface>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub connection_tracking: Option<ConnectionTracking>,
+    /// Not supported: a class that has it is not Ready.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cpu_options: Option<CpuOptions>,
     /// Passed to CreateFleet as its Context.

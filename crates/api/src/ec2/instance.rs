@@ -13,6 +13,7 @@ pub struct BlockDeviceMapping {
     /// Such as /dev/xvda.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub device_name: Option<String>,
+    /// The EBS volume that is made for this device.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ebs: Option<Ebs>,
     /// Whether this is the disk that holds the kubelet's and the pods' files.
@@ -23,14 +24,19 @@ pub struct BlockDeviceMapping {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Ebs {
+    /// Whether the volume goes with its instance. Absent: left to EC2.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub delete_on_termination: Option<bool>,
+    /// Whether EBS encrypts the volume. Absent: left to EC2.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub encrypted: Option<bool>,
+    /// The operations a second to provision, for gp3, io1 and io2.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub iops: Option<i64>,
+    /// The KMS key that encrypts it, which the Provider's allow.keys must have.
     #[serde(rename = "kmsKeyID", skip_serializing_if = "Option::is_none")]
     pub kms_key_id: Option<String>,
+    /// The snapshot that it starts from, which the Provider's allow.snapshots must have.
     #[serde(rename = "snapshotID", skip_serializing_if = "Option::is_none")]
     pub snapshot_id: Option<String>,
     /// In MiB/s.
@@ -44,6 +50,7 @@ pub struct Ebs {
     #[serde(deserialize_with = "amount", skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 8), pattern("^[1-9][0-9]*[GT]i?$"))]
     pub volume_size: Option<String>,
+    /// Passed to EC2 as it is. Absent: left to EC2.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(extend("enum" = VOLUME_TYPES))]
     pub volume_type: Option<String>,
@@ -73,9 +80,11 @@ pub enum InstanceStorePolicy {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct MetadataOptions {
+    /// Whether the instance has the service at all. cloud-init reads the user data from it.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(extend("enum" = SWITCH))]
     pub http_endpoint: Option<String>,
+    /// Whether the service answers over IPv6 too.
     #[serde(rename = "httpProtocolIPv6", skip_serializing_if = "Option::is_none")]
     #[schemars(extend("enum" = SWITCH))]
     pub http_protocol_ipv6: Option<String>,
@@ -83,6 +92,7 @@ pub struct MetadataOptions {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1, max = 64))]
     pub http_put_response_hop_limit: Option<i64>,
+    /// With required, only version 2 of the service answers. With optional, version 1 does too.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(extend("enum" = TOKEN_MODES))]
     pub http_tokens: Option<String>,
@@ -107,24 +117,30 @@ impl MetadataOptions {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct NetworkInterface {
+    /// Stored, but not supported.
     #[schemars(range(min = 0))]
     pub network_card_index: i32,
+    /// Stored, but not supported.
     #[schemars(range(min = 0))]
     pub device_index: i32,
+    /// Stored, but not supported.
     #[schemars(extend("enum" = ["interface", "efa-only"]))]
     pub interface_type: String,
 }
 
-/// After how many idle seconds an interface forgets a connection.
+/// Not supported: after how many idle seconds an interface forgets a connection.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ConnectionTracking {
+    /// Not supported: a class that has it is not Ready.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 60, max = 432_000))]
     pub tcp_established_timeout: Option<i32>,
+    /// Not supported: a class that has it is not Ready.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 60, max = 180))]
     pub udp_stream_timeout: Option<i32>,
+    /// Not supported: a class that has it is not Ready.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 30, max = 60))]
     pub udp_timeout: Option<i32>,
@@ -133,6 +149,7 @@ pub struct ConnectionTracking {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct CpuOptions {
+    /// Stored, but not supported.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(extend("enum" = SWITCH))]
     pub nested_virtualization: Option<String>,

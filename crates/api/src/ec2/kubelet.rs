@@ -27,37 +27,49 @@ const QUANTITY: &str = r"\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[
 #[serde(default, rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = rules()))]
 pub struct Kubelet {
+    /// The name servers that pods get. AL2, Bottlerocket and Windows take only the first.
     #[serde(rename = "clusterDNS", skip_serializing_if = "Vec::is_empty")]
     pub cluster_dns: Vec<String>,
+    /// The most pods on a node, which the autoscaler plans with. Absent: 110 in a hosted cluster.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 0))]
     pub max_pods: Option<i32>,
+    /// Lowers the most pods to this many for each vCPU, unless it is 0. Bottlerocket ignores it.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 0))]
     pub pods_per_core: Option<i32>,
+    /// The cpu, memory, ephemeral-storage and pid kept for the system. The autoscaler plans with what is left.
     #[serde(deserialize_with = "amounts", skip_serializing_if = "BTreeMap::is_empty")]
     #[schemars(schema_with = "reserved")]
     pub system_reserved: BTreeMap<String, String>,
+    /// What is kept for the kubelet and the runtime. An amount replaces Slipway's own for that resource.
     #[serde(deserialize_with = "amounts", skip_serializing_if = "BTreeMap::is_empty")]
     #[schemars(schema_with = "reserved")]
     pub kube_reserved: BTreeMap<String, String>,
+    /// By signal, such as memory.available, the quantity or percentage below which pods are evicted at once.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     #[schemars(schema_with = "thresholds")]
     pub eviction_hard: BTreeMap<String, String>,
+    /// By signal, the level below which pods are evicted after a grace period. The autoscaler does not count it.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     #[schemars(schema_with = "thresholds")]
     pub eviction_soft: BTreeMap<String, String>,
+    /// By signal, how long its soft level may be crossed, such as 1m. It must name the signals of evictionSoft.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     #[schemars(extend("maxProperties" = SIGNALS.len()))]
     pub eviction_soft_grace_period: BTreeMap<String, String>,
+    /// The most seconds that a pod gets to stop in a soft eviction.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub eviction_max_pod_grace_period: Option<i32>,
+    /// How full the disk may be before unused images are deleted. It must be above the low threshold.
     #[serde(rename = "imageGCHighThresholdPercent", skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 0, max = 100))]
     pub image_gc_high_threshold_percent: Option<i32>,
+    /// How full the disk may still be when the deleting of images stops.
     #[serde(rename = "imageGCLowThresholdPercent", skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 0, max = 100))]
     pub image_gc_low_threshold_percent: Option<i32>,
+    /// Whether the kubelet throttles containers at their CPU limits.
     #[serde(rename = "cpuCFSQuota", skip_serializing_if = "Option::is_none")]
     pub cpu_cfs_quota: Option<bool>,
 }

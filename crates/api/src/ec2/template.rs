@@ -41,6 +41,7 @@ pub struct AWSNodeTemplateSpec {
     /// Decides the default images and disks, and the format of the user data. Absent: AL2.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ami_family: Option<AmiFamily>,
+    /// The name of an existing instance profile. Absent: the Provider's defaultInstanceProfile.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub instance_profile: Option<String>,
     /// The name of a launch template to use as it is.

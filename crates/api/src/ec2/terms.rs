@@ -10,6 +10,7 @@ use super::rules::{self, ALIAS_PATTERN};
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct SubnetTerm {
+    /// One subnet, in place of tags. The Provider's allow.subnets must have it.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(pattern("subnet-[0-9a-z]+"))]
     pub id: Option<String>,
@@ -21,6 +22,7 @@ pub struct SubnetTerm {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct SecurityGroupTerm {
+    /// One group, in place of a name or tags. The Provider must allow it.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(pattern("sg-[0-9a-z]+"))]
     pub id: Option<String>,
@@ -39,6 +41,7 @@ pub struct AmiTerm {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 30), pattern(ALIAS_PATTERN))]
     pub alias: Option<String>,
+    /// One image, whose owner the Provider's allow.imageOwners must have.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(pattern("ami-[0-9a-z]+"))]
     pub id: Option<String>,
@@ -59,6 +62,7 @@ pub struct AmiTerm {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct CapacityReservationTerm {
+    /// Not supported: a class with such a term is not Ready.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(pattern("^cr-[0-9a-z]+$"))]
     pub id: Option<String>,
@@ -66,6 +70,7 @@ pub struct CapacityReservationTerm {
     #[serde(rename = "ownerID", skip_serializing_if = "Option::is_none")]
     #[schemars(pattern("^[0-9]{12}$"))]
     pub owner_id: Option<String>,
+    /// Not supported: a class with such a term is not Ready.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(extend("enum" = ["open", "targeted"]))]
     pub instance_match_criteria: Option<String>,
@@ -74,13 +79,15 @@ pub struct CapacityReservationTerm {
     pub tags: BTreeMap<String, String>,
 }
 
-/// The placement group to launch into.
+/// Not supported: the placement group to launch into.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct PlacementGroupSelector {
+    /// Not supported: a class that has it is not Ready.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(pattern("^pg-[0-9a-z]+$"))]
     pub id: Option<String>,
+    /// Not supported: a class that has it is not Ready.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1))]
     pub name: Option<String>,

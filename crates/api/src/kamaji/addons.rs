@@ -12,8 +12,10 @@ use crate::schema::{open_object, open_objects, rule};
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Addons {
+    /// The cluster's DNS. An empty object installs it with the usual image.
     #[serde(rename = "coreDNS")]
     pub core_dns: Option<AddonImage>,
+    /// Makes Service addresses work on each node. An empty object installs it with the usual image.
     pub kube_proxy: Option<AddonImage>,
     /// Tunnels from the nodes to the API server, for when it has no route to them.
     pub konnectivity: Option<Box<Konnectivity>>,
@@ -31,6 +33,7 @@ pub struct Empty {}
 pub struct AddonImage {
     /// What comes before the image's own name.
     pub image_repository: Option<String>,
+    /// Absent: the cluster's version for kube-proxy, and the one that Slipway pins for CoreDNS.
     pub image_tag: Option<String>,
 }
 
@@ -52,10 +55,13 @@ pub struct KonnectivityServer {
     pub image: String,
     /// The image's tag. Absent: v0.MINOR.0, with the minor of Kubernetes.
     pub version: Option<String>,
+    /// Its container's requests and limits. Absent: none.
     #[schemars(schema_with = "open_object")]
     pub resources: Option<Value>,
+    /// Copied to its container.
     #[schemars(schema_with = "open_object")]
     pub security_context: Option<Value>,
+    /// Flags, as --name=value. They replace Slipway's of the same name.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub extra_args: Vec<String>,
 }
@@ -83,13 +89,16 @@ impl Default for KonnectivityServer {
 #[serde(default, rename_all = "camelCase")]
 pub struct KonnectivityAgent {
     pub mode: AgentMode,
+    /// How many agents run in mode Deployment. In mode DaemonSet it must be 0 or absent.
     pub replicas: Option<u16>,
     pub image: String,
     /// The image's tag. Absent: v0.MINOR.0, with the minor of Kubernetes.
     pub version: Option<String>,
     #[schemars(schema_with = "open_objects")]
     pub tolerations: Vec<Value>,
+    /// Runs the agents on their nodes' network, so that they need no pod network.
     pub host_network: bool,
+    /// Flags, as --name=value. They replace Slipway's of the same name.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub extra_args: Vec<String>,
 }

@@ -25,6 +25,7 @@ pub const DEFAULT_DATA_STORE: &str = "default";
 #[schemars(extend("x-kubernetes-validations" = DataStoreSpec::rules()))]
 #[serde(rename_all = "camelCase")]
 pub struct DataStoreSpec {
+    /// It cannot be changed. NATS is accepted but not supported: such a DataStore is never Ready.
     #[schemars(extend("x-kubernetes-validations" = rule("self == oldSelf", "cannot be changed")))]
     pub driver: Driver,
     /// As host:port. Of an SQL database, only the first is used.
@@ -32,6 +33,7 @@ pub struct DataStoreSpec {
     pub endpoints: Vec<String>,
     /// An administrator, who may create users and databases.
     pub basic_auth: Option<BasicAuth>,
+    /// The certificates with which it is reached. An etcd needs them, unless it is the embedded one.
     pub tls_config: Option<TlsConfig>,
     /// Marks the etcd that `slipway up` runs, whose keys are in the state directory.
     pub embedded: Option<bool>,
@@ -70,7 +72,9 @@ pub enum Driver {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct BasicAuth {
+    /// The administrator's name, inline or from a Secret.
     pub username: Content,
+    /// The administrator's password, inline or from a Secret. Control planes get passwords of their own.
     pub password: Content,
 }
 
@@ -88,14 +92,18 @@ pub struct TlsConfig {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct CertificateAuthority {
+    /// As PEM. The server's certificate is checked against it.
     pub certificate: Content,
+    /// As PEM. Only etcd needs it.
     pub private_key: Option<Content>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ClientCertificate {
+    /// As PEM. In etcd its user needs the role root. With SQL, each control plane gets a copy.
     pub certificate: Content,
+    /// That certificate's key, as PEM.
     pub private_key: Content,
 }
 
@@ -110,14 +118,17 @@ pub struct Content {
     /// In base 64. It wins over secretReference.
     #[schemars(with = "Option<String>", extend("format" = "byte"))]
     pub content: Option<ByteString>,
+    /// A key of a Secret that has the value. A change of it is followed within 30 s.
     pub secret_reference: Option<SecretKey>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct SecretKey {
+    /// The Secret's name.
     #[serde(default)]
     pub name: String,
+    /// The Secret's namespace, since a DataStore has none.
     #[serde(default)]
     pub namespace: String,
     /// The key within the Secret.
@@ -134,7 +145,9 @@ pub struct DataStoreStatus {
     /// Control planes, as namespace/name.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub used_by: Vec<String>,
+    /// The generation of the spec that was last checked.
     pub observed_generation: Option<i64>,
+    /// Ready, which is checked every 30 s, and has the cause while it is false.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
 }

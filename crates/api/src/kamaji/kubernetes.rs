@@ -22,6 +22,7 @@ pub struct Kubernetes {
     /// Such as v1.34.3. Raising it upgrades the control plane, one minor at a time.
     #[schemars(length(max = 64))]
     pub version: String,
+    /// How the API server reaches kubelets, and the configuration of those that join with kubeadm.
     pub kubelet: Kubelet,
     /// They are enabled beside those that the API server has by default.
     #[serde(default = "usual_plugins")]
@@ -89,10 +90,14 @@ pub enum CgroupDriver {
 #[skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct JsonPatch {
+    /// Unlike in the RFC, replace adds a path that is missing, and remove passes over it.
     #[schemars(extend("enum" = ["add", "remove", "replace", "move", "copy", "test"]))]
     pub op: String,
+    /// A JSON pointer into the KubeletConfiguration, such as /maxPods.
     pub path: String,
+    /// For move and copy, the pointer to the source.
     pub from: Option<String>,
+    /// For add, replace and test, any JSON value.
     #[schemars(default, schema_with = "anything")]
     pub value: Option<Value>,
 }

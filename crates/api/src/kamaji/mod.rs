@@ -46,8 +46,11 @@ pub enum Hosted {
 #[kube(doc = "The API server, controller manager and scheduler of one cluster.")]
 #[serde(rename_all = "camelCase")]
 pub struct TenantControlPlaneSpec {
+    /// How it runs and is published. Hosted as processes, what concerns pods or Services has no effect.
     pub control_plane: ControlPlane,
+    /// Its version, its admission plugins, its OIDC issuer and its kubelets' settings.
     pub kubernetes: Kubernetes,
+    /// The API server's address and port, and the cluster's ranges and domain.
     #[serde(default)]
     pub network_profile: NetworkProfile,
     #[serde(default)]
@@ -76,6 +79,7 @@ pub struct DataStoreOverride {
     /// As group/resource, such as /events.
     #[schemars(length(max = 253), pattern(r"^[-.a-z0-9]*/[-.a-z0-9]+$"))]
     pub resource: String,
+    /// The name of the DataStore that has that resource. Changing it moves no objects.
     #[schemars(length(max = 253))]
     pub data_store: String,
 }
@@ -84,8 +88,11 @@ pub struct DataStoreOverride {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct WritePermissions {
+    /// Refuses new objects, except Nodes, CSINodes and certificate signing requests.
     pub block_creation: bool,
+    /// Refuses changes to objects, except to Nodes, CSINodes and certificate signing requests.
     pub block_update: bool,
+    /// Refuses the deletion of objects, except of Nodes, CSINodes and certificate signing requests.
     pub block_deletion: bool,
 }
 

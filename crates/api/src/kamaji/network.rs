@@ -50,8 +50,10 @@ pub struct NetworkProfile {
     #[serde(rename = "dnsServiceIPs", skip_serializing_if = "Vec::is_empty")]
     #[schemars(schema_with = "addresses")]
     pub dns_service_ips: Vec<IpAddr>,
+    /// Copied to the Service. It needs serviceType LoadBalancer, and cannot be changed while it has that type.
     #[schemars(length(min = 1, max = 316))]
     pub load_balancer_class: Option<String>,
+    /// The ranges from which the balancer admits clients. It needs serviceType LoadBalancer. Absent: all.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(schema_with = "ranges::<0, 16>")]
     pub load_balancer_source_ranges: Vec<IpNet>,

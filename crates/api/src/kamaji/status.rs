@@ -25,6 +25,7 @@ pub const AUTHORITY_SETTLED: &str = "AuthoritySettled";
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct TenantControlPlaneStatus {
+    /// The generation of the spec that Slipway last worked on. RolledOut says whether the replicas have it.
     pub observed_generation: Option<i64>,
     /// `address:port`, never that of an Ingress or a Gateway.
     pub control_plane_endpoint: Option<String>,
@@ -32,11 +33,16 @@ pub struct TenantControlPlaneStatus {
     pub site_endpoint: Option<String>,
     /// Kamaji has run it before.
     pub taken_over: Option<bool>,
+    /// The Secrets, in its namespace, with its authorities, certificates and signing key.
     pub certificates: CertificatesStatus,
+    /// The Secrets, in its namespace, with its kubeconfigs.
     pub kubeconfig: KubeconfigsStatus,
+    /// Where its objects are, and any move that is under way.
     pub storage: StorageStatus,
     pub kubernetes_resources: KubernetesStatus,
+    /// Which add-ons and policies Slipway has installed in the cluster.
     pub addons: AddonsStatus,
+    /// Ready, RolledOut, AddonsReady, Stored, AuthoritySettled and Honoured; and WithinQuota while it is over that.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
 }
@@ -44,20 +50,29 @@ pub struct TenantControlPlaneStatus {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct CertificatesStatus {
+    /// The cluster's certificate authority, in ca.crt and ca.key. One that is lost is never replaced.
     pub ca: SecretStatus,
+    /// The certificate that the API server shows its clients, in apiserver.crt.
     pub api_server: SecretStatus,
+    /// The certificate with which the API server calls kubelets.
     pub api_server_kubelet_client: SecretStatus,
+    /// The authority by which aggregated APIs know the API server.
     #[serde(rename = "frontProxyCA")]
     pub front_proxy_ca: SecretStatus,
+    /// The certificate with which the API server calls aggregated APIs.
     pub front_proxy_client: SecretStatus,
+    /// The key pair that signs service accounts' tokens, in sa.key and sa.pub.
     pub sa: SecretStatus,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct KubeconfigsStatus {
+    /// An administrator's, under the keys admin.conf, super-admin.conf, admin.svc and super-admin.svc.
     pub admin: SecretStatus,
+    /// The controller manager's own, under the key controller-manager.conf.
     pub controller_manager: SecretStatus,
+    /// The scheduler's own, under the key scheduler.conf.
     pub scheduler: SecretStatus,
 }
 
@@ -65,9 +80,11 @@ pub struct KubeconfigsStatus {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct SecretStatus {
+    /// A Secret in the control plane's namespace.
     pub secret_name: Option<String>,
     /// The MD5 of its values, in order of their keys.
     pub checksum: Option<String>,
+    /// When Slipway last saw the checksum change.
     pub last_update: Option<Time>,
 }
 
@@ -77,13 +94,18 @@ pub struct SecretStatus {
 pub struct StorageStatus {
     /// The DataStore that has its objects.
     pub data_store_name: Option<String>,
+    /// That of the DataStore that has its objects.
     pub driver: Option<Driver>,
+    /// What it is called in that DataStore.
     pub setup: StorageSetup,
+    /// The Secret with its connection string, schema, user and password for the DataStore.
     pub config: SecretStatus,
+    /// The Secret with the DataStore's authority, and the client certificate that it shows there.
     pub certificate: SecretStatus,
     /// The DataStores that have had some of its resources, by an override.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub overrides: Vec<String>,
+    /// There only while its objects are being moved to another DataStore.
     #[serde(rename = "move")]
     pub moving: Option<Move>,
     /// The DataStore to which a move was given up. None is begun for as long as the spec names it.
@@ -103,6 +125,7 @@ impl StorageStatus {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Move {
+    /// The name of the DataStore that gets them.
     pub to: String,
     pub step: MoveStep,
     /// When that step began.
@@ -121,6 +144,7 @@ pub enum MoveStep {
 pub struct StorageSetup {
     /// Its etcd prefix, or its database. It also names the control plane on its host.
     pub schema: Option<String>,
+    /// Its user in the DataStore: spec.dataStoreUsername, or else one named after the schema.
     pub user: Option<String>,
 }
 
@@ -136,6 +160,7 @@ impl StorageSetup {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct KubernetesStatus {
+    /// The version that is running, the one that is coming, and the control plane's state in one word.
     pub version: VersionStatus,
     pub deployment: Option<Open>,
     pub service: Option<Open>,
@@ -171,10 +196,14 @@ pub enum State {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct AddonsStatus {
+    /// Follows spec.addons.coreDNS.
     #[serde(rename = "coreDNS")]
     pub core_dns: AddonStatus,
+    /// Follows spec.addons.kubeProxy.
     pub kube_proxy: AddonStatus,
+    /// The agents in the cluster. Follows spec.addons.konnectivity.
     pub konnectivity: AddonStatus,
+    /// Follows spec.addons.flannel.
     pub flannel: AddonStatus,
     /// The policy that enforces spec.writePermissions.
     pub write_limits: AddonStatus,
@@ -186,6 +215,7 @@ pub struct AddonsStatus {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct AddonStatus {
+    /// Slipway has written its objects to the cluster. It does not say that any pod of it runs.
     pub enabled: bool,
     /// When it was last installed, repaired or removed.
     pub last_update: Option<Time>,

@@ -43,8 +43,10 @@ pub struct NodeClassRef {
     #[serde(deserialize_with = "without_version")]
     #[schemars(length(min = 1), pattern("^[^/]"))]
     pub group: String,
+    /// Such as EC2NodeClass or LocalNodeClass.
     #[schemars(length(min = 1))]
     pub kind: String,
+    /// The name of an object of that kind in the same cluster.
     #[schemars(length(min = 1))]
     pub name: String,
     /// A pool that brings class settings of its own has a variant of the class to itself. It is never stored.

@@ -56,6 +56,7 @@ pub const INSTANCE_TERMINATING: &str = "InstanceTerminating";
 pub struct NodeClaimSpec {
     #[serde(flatten)]
     pub node: NodeSettings,
+    /// What the claim was made for. The autoscaler fills it in.
     #[serde(default)]
     pub resources: ClaimResources,
 }
@@ -71,20 +72,26 @@ pub struct ClaimResources {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct NodeClaimStatus {
+    /// Its provider's id for the machine, which its Node has too.
     #[serde(rename = "providerID", skip_serializing_if = "Option::is_none")]
     pub provider_id: Option<String>,
     /// The image that the machine started from.
     #[serde(rename = "imageID", skip_serializing_if = "Option::is_none")]
     pub image_id: Option<String>,
+    /// The name that its Node has, or will have once it registers.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub node_name: Option<String>,
+    /// What its instance type is expected to have, which is known before the Node registers.
     #[serde(skip_serializing_if = "Resources::is_empty")]
     pub capacity: Resources,
+    /// What is expected to be left for pods. ConsistentStateFound compares it with the Node's.
     #[serde(skip_serializing_if = "Resources::is_empty")]
     pub allocatable: Resources,
     /// When a pod last joined or left the node.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_pod_event_time: Option<Time>,
+    /// Launched, Registered, Initialized and Ready; later ConsistentStateFound, Consolidatable and Drifted; and as it
+    /// goes, DisruptionReason, Drained, VolumesDetached and InstanceTerminating.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,

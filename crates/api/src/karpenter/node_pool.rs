@@ -55,6 +55,7 @@ pub struct NodePoolSpec {
 pub struct Template {
     #[serde(default)]
     pub metadata: TemplateMetadata,
+    /// The class, requirements, taints and lifetime of the pool's nodes.
     pub spec: NodeSettings,
 }
 
@@ -62,10 +63,12 @@ pub struct Template {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct TemplateMetadata {
+    /// Up to 100, with no restricted key. Changing them makes the pool's nodes drift.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     #[schemars(extend("maxProperties" = MOST_LABELS, "additionalProperties" = rules::label_value()))]
     #[schemars(extend("x-kubernetes-validations" = rules::for_labels()))]
     pub labels: BTreeMap<String, String>,
+    /// Up to 64 KiB in all. Changing them makes the pool's nodes drift.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub annotations: BTreeMap<String, String>,
 }
@@ -114,6 +117,7 @@ impl Default for NodeSettings {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct NodePoolStatus {
+    /// How many nodes count against its limits, including those that are still starting.
     pub nodes: i64,
     /// What the pool's nodes have together.
     #[serde(skip_serializing_if = "Resources::is_empty")]
@@ -121,6 +125,7 @@ pub struct NodePoolStatus {
     /// The generation of the node class that NodeRegistrationHealthy speaks of.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub node_class_observed_generation: Option<i64>,
+    /// Ready, ValidationSucceeded and NodeClassReady; NodeRegistrationHealthy once a node has registered or failed to.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,

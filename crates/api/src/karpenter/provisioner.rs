@@ -74,8 +74,10 @@ pub struct ProvisionerSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 0))]
     pub ttl_seconds_until_expired: Option<i64>,
+    /// Enabled, it is a NodePool's WhenEmptyOrUnderutilized after 0s. It then excludes ttlSecondsAfterEmpty.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub consolidation: Option<Consolidation>,
+    /// No node is bought that would take it past these. Absent: none of its own.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub limits: Option<ProvisionerLimits>,
     /// Provisioners and pools of higher weight are tried first.
@@ -88,10 +90,13 @@ pub struct ProvisionerSpec {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ProviderRef {
+    /// The name of the AWSNodeTemplate, in the same cluster.
     #[schemars(length(min = 1))]
     pub name: String,
+    /// Ignored.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub kind: Option<String>,
+    /// Ignored.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub api_version: Option<String>,
 }
@@ -121,6 +126,7 @@ pub struct ProvisionerStatus {
     /// Only Karpenter sets it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_scale_time: Option<Time>,
+    /// Slipway sets only Ready, as for a NodePool.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,

@@ -9,9 +9,12 @@ use super::rules::{self, MOST_MIN_VALUES};
 #[schemars(extend("x-kubernetes-validations" = rules::for_requirement()))]
 #[serde(rename_all = "camelCase")]
 pub struct Requirement {
+    /// The label, such as kubernetes.io/arch or karpenter.sh/capacity-type.
     #[schemars(length(min = 1, max = LONGEST_KEY), pattern(KEY_PATTERN))]
     pub key: String,
+    /// How the label is compared with the values. Gt, Lt, Gte and Lte compare it as a whole number.
     pub operator: Operator,
+    /// In needs at least one. Gt, Lt, Gte and Lte need exactly one, a whole number that is not negative.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(inner(length(max = LONGEST_VALUE), pattern(VALUE_PATTERN)))]
     pub values: Vec<String>,

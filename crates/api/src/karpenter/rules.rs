@@ -160,16 +160,18 @@ pub fn label_value() -> Schema {
 }
 
 pub fn taints(_: &mut SchemaGenerator) -> Schema {
+    let mut value = label_value();
+    value.insert("description".to_owned(), "As a label's value.".into());
     json_schema!({
         "type": "array",
         "items": {
             "type": "object",
             "required": ["key", "effect"],
             "properties": {
-                "key": {"type": "string", "maxLength": LONGEST_KEY, "pattern": KEY_PATTERN},
-                "value": label_value(),
-                "effect": {"type": "string", "enum": EFFECTS},
-                "timeAdded": {"type": "string", "format": "date-time"},
+                "key": {"type": "string", "maxLength": LONGEST_KEY, "pattern": KEY_PATTERN, "description": "As a label's key."},
+                "value": value,
+                "effect": {"type": "string", "enum": EFFECTS, "description": "On pods that do not tolerate it."},
+                "timeAdded": {"type": "string", "format": "date-time", "description": "As in a Node's taint."},
             },
         },
     })

@@ -10,13 +10,18 @@ use crate::condition::Finding;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Condition {
+    /// What it is about. Each type is in the list once.
     #[serde(rename = "type")]
     pub kind: String,
+    /// Error means that it has failed, and that nothing more will be tried.
     pub status: Verdict,
+    /// When its status last changed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_transition_time: Option<Time>,
+    /// The cause in one word, for programs.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub reason: String,
+    /// The cause, for people to read.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub message: String,
 }

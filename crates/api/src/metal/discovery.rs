@@ -52,6 +52,7 @@ pub struct DiscoveryStatus {
 pub struct Boot {
     /// When it asked for its boot script.
     pub booted_at: MicroTime,
+    /// The address from which the agent called.
     pub ip: String,
     /// The SHA-256 of the key that it calls with.
     pub key_digest: String,
@@ -61,5 +62,6 @@ pub struct Boot {
 pub struct Conflict {
     /// Of the NIC that it booted from.
     pub mac: String,
+    /// What is wrong, for people to read.
     pub message: String,
 }

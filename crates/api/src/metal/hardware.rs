@@ -59,9 +59,11 @@ pub struct HardwareSpec {
     /// Chooses that disk by what it is like. Of those that fit, the smallest is taken.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub root_disk: Option<DiskHints>,
+    /// The NICs and bonds that an instance gets addresses on. One of them is the primary.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 32), extend("x-kubernetes-validations" = NicSpec::rules()))]
     pub nics: Vec<NicSpec>,
+    /// An instance must tolerate them to get the machine. PreferNoSchedule has no effect, and NoExecute evicts nothing.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub taints: Vec<Taint>,
     /// Absent: someone must restart it by hand.
@@ -78,8 +80,10 @@ pub struct HardwareSpec {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct DiskHints {
+    /// The whole serial number, exactly as in the inventory.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub serial: Option<String>,
+    /// The whole WWN as in the inventory, in upper or lower case.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub wwn: Option<String>,
     /// A part of the model's name.
@@ -89,6 +93,7 @@ pub struct DiskHints {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(pattern("^[0-9]{1,6}([KMGT]i|[kMGT])?$"))]
     pub min_size: Option<String>,
+    /// True takes only a spinning disk, and false only another. Absent: either.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rotational: Option<bool>,
 }
@@ -102,12 +107,14 @@ pub struct NicSpec {
     /// It has the default routes and the name servers.
     pub primary: bool,
     pub network_ref: NetworkRef,
+    /// Makes it a bond of several NICs of the inventory.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub bond: Option<Bond>,
     /// The tag of that network. Absent: none.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1, max = 4094))]
     pub vlan: Option<u16>,
+    /// In bytes, for the link, a bond's members and its VLANs. Absent: left to the image.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 576, max = 16000))]
     pub mtu: Option<u16>,
@@ -121,6 +128,7 @@ pub struct NicSpec {
 #[serde(rename_all = "camelCase")]
 pub struct Attachment {
     pub network_ref: NetworkRef,
+    /// The tag of that network. Absent: none.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1, max = 4094))]
     pub vlan: Option<u16>,
@@ -183,11 +191,13 @@ pub enum Wipe {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct HardwareStatus {
+    /// HardwareSet, NicsValid, ImageDriveValid, Unique and, with a BMC, BMCReachable. All must be true for an instance.
     #[serde(skip_serializing_if = "Conditions::is_empty")]
     pub conditions: Conditions,
     /// What was accepted. No other disk is written.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub hardware: Option<Inventory>,
+    /// The BareMetalInstance that has the machine. Absent: none has.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub instance_ref: Option<InstanceRef>,
     /// An instance may have left data on it. It gets no other until it has been wiped.
@@ -203,8 +213,11 @@ pub struct HardwareStatus {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct InstanceRef {
+    /// The name of the BareMetalInstance.
     pub name: String,
+    /// The same as the BareMetalHardware's.
     pub namespace: String,
+    /// Tells the instance from a later one of the same name.
     pub uid: String,
 }
 

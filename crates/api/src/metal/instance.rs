@@ -43,6 +43,7 @@ pub struct InstanceSpec {
     /// The only BareMetalHardware that it may have.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub hardware_name: Option<String>,
+    /// The taints of BareMetalHardware that it puts up with. None gets it a machine that is dirty or not ready.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub tolerations: Vec<Toleration>,
     /// Absent: the default of Provider metal.
@@ -82,11 +83,14 @@ pub struct Image {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct InstanceStatus {
+    /// InstanceScheduled, InstanceNetworkConfigured and InstanceImaged; and once it is deleted, InstanceCleaned.
     #[serde(skip_serializing_if = "Conditions::is_empty")]
     pub conditions: Conditions,
+    /// Running means that its image is written and started from the disk, and not that the system on it is up.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Phase")]
     pub phase: Option<Phase>,
+    /// The BareMetalHardware that it has been given.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub hardware_name: String,
     /// While an agent works on its machine.
@@ -116,6 +120,7 @@ pub enum Phase {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct AgentInfo {
+    /// The address from which the agent called, which need not be one of the instance's.
     pub ip: String,
 }
 

@@ -30,8 +30,10 @@ const MAC_PATTERN: &str = "^[0-9a-fA-F]{2}([-:][0-9a-fA-F]{2}){5}$";
 #[kube(namespaced, doc = "A range of IPv4 or IPv6 addresses for endpoints.")]
 #[schemars(extend("x-kubernetes-validations" = Self::rules()))]
 pub struct NetworkSpec {
+    /// The whole network, such as 192.0.2.0/24, which gives each address its prefix length.
     #[schemars(length(max = 49))]
     pub cidr: String,
+    /// An address within cidr, which is never given out. A primary NIC has its default route through it.
     #[schemars(length(max = 45))]
     pub gateway: String,
     /// The first address that is given out.
@@ -40,6 +42,7 @@ pub struct NetworkSpec {
     /// The last one.
     #[schemars(length(max = 45))]
     pub end: String,
+    /// One to eight addresses of the family of cidr, for primary NICs. They are never given out.
     #[schemars(length(min = 1, max = 8), inner(length(max = 45)))]
     pub nameservers: Vec<String>,
     /// Domains.
@@ -97,6 +100,7 @@ impl NetworkSpec {
 #[schemars(extend("x-kubernetes-validations" = rule("has(self.bond) == has(oldSelf.bond)", "bond cannot be changed")))]
 #[serde(rename_all = "camelCase")]
 pub struct EndpointSpec {
+    /// It is on the primary NIC, whose first endpoint of each family gives the default route and the name servers.
     pub primary: bool,
     /// One MAC address: the NIC's, or that of a bond's first member.
     #[serde(rename = "macs")]
@@ -104,10 +108,13 @@ pub struct EndpointSpec {
     pub mac: String,
     #[schemars(extend("x-kubernetes-validations" = fixed()))]
     pub network_ref: NetworkRef,
+    /// There if the link is a bond. It cannot be changed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub bond: Option<EndpointBond>,
+    /// The tag of the VLAN that has the address. Absent: none.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub vlan: Option<u16>,
+    /// In bytes, from the BareMetalHardware's NIC. Absent: left to the image.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub mtu: Option<u16>,
 }
@@ -115,6 +122,7 @@ pub struct EndpointSpec {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[schemars(extend("x-kubernetes-validations" = fixed()))]
 pub struct EndpointBond {
+    /// The MAC addresses of its members.
     #[schemars(length(min = 1, max = 16), inner(length(max = 17), pattern(MAC_PATTERN)))]
     #[schemars(extend("x-kubernetes-validations" = rule("self.all(a, self.exists_one(b, a == b))", "must differ")))]
     pub macs: Vec<String>,
@@ -138,8 +146,11 @@ pub enum BondMode {
 /// In the same namespace.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct NetworkRef {
+    /// The name of the network's object.
     pub name: String,
+    /// BareMetalNetwork, or a kind whose own controller gives the endpoints their addresses.
     pub kind: String,
+    /// That kind's API group. For a BareMetalNetwork it is baremetal.com.rmb938.
     pub group: String,
 }
 
@@ -153,10 +164,13 @@ impl NetworkRef {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct EndpointStatus {
+    /// For the controller of another kind of network. Slipway sets none.
     #[serde(skip_serializing_if = "Conditions::is_empty")]
     pub conditions: Conditions,
+    /// Pending, Addressing, Addressed, Deleting or Deleted. Another network's controller sets Addressed and Deleted.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub phase: String,
+    /// What its network's controller has given it. It goes into the instance's config drive.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub address: Option<Address>,
 }
@@ -167,9 +181,12 @@ pub struct Address {
     pub ip: String,
     /// Its network's.
     pub cidr: String,
+    /// For the default route. It is used only if this is the first primary endpoint of its family.
     pub gateway: String,
+    /// Their addresses. They are used only if this is the first primary endpoint of its family.
     #[schemars(length(min = 1))]
     pub nameservers: Vec<String>,
+    /// Domains, which go with the name servers.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub search: Vec<String>,
 }

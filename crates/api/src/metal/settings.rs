@@ -74,6 +74,7 @@ pub enum Dhcp {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[schemars(extend("x-kubernetes-validations" = rule("has(self.start) == has(self.end)", "give both start and end")))]
 pub struct BootSubnet {
+    /// The whole IPv4 network, such as 192.0.2.0/24.
     #[schemars(with = "String", length(max = 18))]
     #[schemars(extend("x-kubernetes-validations" = rule(
         "isCIDR(self) && cidr(self).ip().family() == 4",
@@ -86,8 +87,10 @@ pub struct BootSubnet {
     /// The last one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub end: Option<Ipv4Addr>,
+    /// The router that leases name. It must lie within cidr, and is never leased itself.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub gateway: Option<Ipv4Addr>,
+    /// The name servers that leases name. They are never leased themselves.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 8))]
     pub nameservers: Vec<Ipv4Addr>,

@@ -10,6 +10,7 @@ pub const MOST_ATTEMPTS: u32 = 3;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Work {
+    /// Inspect takes its inventory, Install writes an instance's image, and Clean wipes its disks.
     pub action: Action,
     /// Of the BareMetalInstance that is installed.
     #[serde(rename = "instanceUID", skip_serializing_if = "Option::is_none")]
@@ -25,6 +26,7 @@ pub struct Work {
     /// The digest of the key of the one agent that has the job.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub agent: Option<String>,
+    /// As the agent last reported it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub progress: Option<Progress>,
     /// The latest.
@@ -56,6 +58,7 @@ pub enum Step {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Progress {
+    /// How many bytes the agent has got through so far.
     pub done_bytes: i64,
     /// Zero while it is not known.
     pub total_bytes: i64,
@@ -63,7 +66,9 @@ pub struct Progress {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Fault {
+    /// The cause in one word, such as `BootTimeout` or `ChecksumMismatch`.
     pub reason: String,
+    /// The cause, for people to read.
     pub message: String,
 }
 

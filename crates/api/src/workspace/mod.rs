@@ -54,9 +54,11 @@ pub struct WorkspaceSpec {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Members {
+    /// User names. They are not members of the workspaces below. Taking one out ends the rights that it has from here.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 256), inner(length(min = 1, max = 253)))]
     pub users: Vec<String>,
+    /// Group names. Every user in one of them is a member.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 256), inner(length(min = 1, max = 253)))]
     pub groups: Vec<String>,
@@ -65,6 +67,7 @@ pub struct Members {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct WorkspaceStatus {
+    /// Its name after those of its ancestors, such as root:shop:dev.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<String>")]
     pub path: Option<Path>,
@@ -77,6 +80,7 @@ pub struct WorkspaceStatus {
     /// What counts against its quota.
     #[serde(skip_serializing_if = "Resources::is_empty")]
     pub used: Resources,
+    /// Ready, and NamespacesJoined, which is false while one of spec.namespaces cannot be had.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
 }
