@@ -52,7 +52,7 @@ fn clusters(meters: &Meters, all: &[Arc<Cluster>]) {
         for condition in cluster.conditions().iter().filter(|condition| is_fault(condition)) {
             faults.with(&[&name, &condition.type_, &condition.reason]).set(1.0);
         }
-        if let Some(last) = cluster.status.as_ref().and_then(|status| status.last_backup.as_ref()) {
+        if let Some(last) = cluster.spec.backups.as_ref().and_then(|_| cluster.status.as_ref()?.last_backup.as_ref()) {
             backups.with(&[&name]).set(last.time.0.as_second() as f64);
         }
     }

@@ -14,6 +14,7 @@ use slipway_api::Cluster;
 use slipway_api::names::SYSTEM_NAMESPACE;
 use slipway_api::usage::{IDLE_SINCE, KEPT, Rate, Usage, UsageSpec, month_of};
 use slipway_operator::{Cache, Key, Next, Pass, Queue, Reconcile, Selection, Wake, run_passes};
+use slipway_provider::fingerprint;
 
 const AT_ONCE: usize = 8;
 const SWEEP_PAGE: u32 = 100;
@@ -51,12 +52,12 @@ impl Reconcile for Accountant {
     async fn reconcile(&self, key: &Key) -> Result<Next> {
         tokio::try_join!(self.clusters.fresh(), self.accruing.fresh())?;
         let running = self.clusters.get(key).filter(|cluster| cluster.rate().machines > 0);
-        let uid = running.as_ref().and_then(|cluster| cluster.uid());
-        for ended in self.accruing.group(&key.to_string()).into_iter().filter(|usage| usage.metadata.name != uid) {
+        let name = running.as_deref().and_then(record_name);
+        for ended in self.accruing.group(&key.to_string()).into_iter().filter(|usage| usage.metadata.name != name) {
             self.change_rate(Arc::unwrap_or_clone(ended), Rate::default()).await?;
         }
-        let Some((cluster, uid)) = running.zip(uid) else { return Ok(Next::OnChange) };
-        let own = Key::new(SYSTEM_NAMESPACE, &uid);
+        let Some((cluster, name)) = running.zip(name) else { return Ok(Next::OnChange) };
+        let own = Key::new(SYSTEM_NAMESPACE, &name);
         let stored = match self.accruing.get(&own) {
             Some(usage) if usage.spec.rate == cluster.rate() => return Ok(Next::OnChange),
             Some(usage) => Some(Arc::unwrap_or_clone(usage)),
@@ -79,6 +80,11 @@ impl Accountant {
         usage.labels_mut().extend((rate.machines == 0).then(|| (IDLE_SINCE.to_owned(), month_of(now))));
         self.accruing.replace(&usage).await.map(drop)
     }
+}
+
+/// A Cluster whose namespace goes to another workspace gets a new one, so that each workspace keeps its own hours.
+fn record_name(cluster: &Cluster) -> Option<String> {
+    Some(format!("{}.{}", cluster.uid()?, fingerprint(cluster.workspace().into())))
 }
 
 fn first_record(cluster: &Cluster, key: &Key) -> Usage {

@@ -2,7 +2,7 @@
 //!
 //! They go to the core API, the only one that a cloud controller's usual role may write.
 
-use std::collections::HashSet;
+use std::collections::BTreeSet;
 use std::hash::{BuildHasher, RandomState};
 
 use jiff::Timestamp;
@@ -21,7 +21,8 @@ const LONGEST_NOTE: usize = 1024;
 
 pub struct Events {
     outbox: mpsc::Sender<Box<Event>>,
-    said: Mutex<HashSet<u64>>,
+    /// The hashes of the object, and of what was said of it.
+    said: Mutex<BTreeSet<(u64, u64)>>,
     hasher: RandomState,
 }
 
@@ -61,8 +62,16 @@ impl Events {
         self.send_once(object.object_ref(&()), "Normal", reason, note);
     }
 
+    /// Says what outdates the object's warnings, so that a fault that comes back is told again.
+    pub fn turn(&self, object: &impl Resource<DynamicType = ()>, reason: &str, note: &str) {
+        let about = self.hasher.hash_one(&object.meta().uid);
+        self.said.lock().extract_if((about, 0)..=(about, u64::MAX), |_| true).for_each(drop);
+        self.normal(object, reason, note);
+    }
+
     fn send_once(&self, about: ObjectReference, type_: &str, reason: &str, note: &str) {
-        let (mut said, digest) = (self.said.lock(), self.hasher.hash_one((&about.uid, reason, note)));
+        let (mut said, digest) =
+            (self.said.lock(), (self.hasher.hash_one(&about.uid), self.hasher.hash_one((reason, note))));
         if said.len() >= MOST_REMEMBERED {
             said.clear();
         }
@@ -88,5 +97,30 @@ impl Events {
             ..Event::default()
         };
         self.outbox.try_send(Box::new(event)).is_ok()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use k8s_openapi::api::core::v1::Pod;
+
+    use super::*;
+
+    #[test]
+    fn a_warning_is_repeated_only_after_a_turn_of_its_own_object() {
+        let (outbox, mut sent) = mpsc::channel(BACKLOG);
+        let events = Events { outbox, said: Mutex::default(), hasher: RandomState::new() };
+        let pods = ["a", "b"].map(|uid| Pod {
+            metadata: ObjectMeta { uid: Some(uid.into()), ..ObjectMeta::default() },
+            ..Pod::default()
+        });
+        let warn = || pods.iter().for_each(|pod| events.warning(pod, "Stuck", ""));
+        warn();
+        warn();
+        events.turn(&pods[0], "Helped", "");
+        warn();
+        let told = std::iter::from_fn(|| sent.try_recv().ok());
+        let told = Vec::from_iter(told.map(|event| event.involved_object.uid.unwrap() + &event.reason.unwrap()));
+        assert_eq!(told, ["aStuck", "bStuck", "aHelped", "aStuck"]);
     }
 }

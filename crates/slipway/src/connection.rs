@@ -29,6 +29,10 @@ pub enum Need {
     Controllers,
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("the kubeconfig names a cluster that has no Slipway; run `slipway up`, or give --state-dir or --kubeconfig")]
+pub struct NoSlipway;
+
 pub struct Connection {
     pub client: Client,
 }
@@ -58,11 +62,7 @@ impl Connection {
             // A member may read only some namespaces.
             Ok(Err(kube::Error::Api(status))) if status.is_forbidden() => {}
             _ if !has_controllers => bail!(not_running()),
-            Ok(Err(kube::Error::Api(status))) if status.code == 404 => {
-                bail!(
-                    "the kubeconfig names a cluster that has no Slipway; run `slipway up`, or give --state-dir or --kubeconfig"
-                )
-            }
+            Ok(Err(kube::Error::Api(status))) if status.code == 404 => bail!(NoSlipway),
             Ok(Err(error)) => {
                 return Err(error)
                     .context("cannot reach the management API; if Slipway is starting, wait for its `ready`");

@@ -75,6 +75,7 @@ fn prometheus_finds_all_that_the_dashboard_and_the_alerts_ask_for_and_the_log_is
     for (expression, value) in [
         ("karpenter_nodeclaims_created_total", "2"),
         (r#"karpenter_nodeclaims_disrupted_total{reason="empty"}"#, "1"),
+        (r#"karpenter_nodeclaims_disrupted_total{reason="drifted"}"#, "0"),
         (r#"karpenter_nodepools_limit{resource_type="cpu"}"#, "100"),
         ("karpenter_scheduler_unschedulable_pods_count", "2"),
         (r#"slipway_cluster_machines{workspace="root", site="local"}"#, "1"),
@@ -113,7 +114,8 @@ fn prometheus_finds_all_that_the_dashboard_and_the_alerts_ask_for_and_the_log_is
     }
     let sheet = slipway.run("usage --from 2020-01-01 -o csv");
     assert!(
-        sheet.starts_with("workspace,cluster,machine_hours,cost_usd\nroot,team,0.0") && sheet.lines().count() == 2,
+        sheet.starts_with("workspace,namespace,cluster,machine_hours,cost_usd\nroot,default,team,0.0")
+            && sheet.lines().count() == 2,
         "{sheet}"
     );
     assert!(slipway.run("usage --to 2020-01-31 --by workspace").contains("From 2020-01-01"));
@@ -126,6 +128,28 @@ fn prometheus_finds_all_that_the_dashboard_and_the_alerts_ask_for_and_the_log_is
         "{log}"
     );
     assert!(lines.iter().any(|line| line["message"] == "adding a node" && line["cluster"] == "default/team"), "{log}");
+}
+
+#[test]
+#[ignore = "slow: run by `cargo xtask test --full`"]
+fn a_workspace_that_gets_a_namespace_is_charged_from_then_on() {
+    let mut slipway = host_or_skip!();
+    slipway.up();
+    let (management, mut cluster) = (slipway.management(), simulated_cluster("team"));
+    management.run("create namespace legacy");
+    cluster["metadata"]["namespace"] = json!("legacy");
+    management.apply(&cluster);
+    let objects = [simulated_class("general", json!({})), pool_of_class("general"), deployment("web", 1, "1")];
+    apply_at_once(&slipway.create("team -n legacy --if-not-exists"), &list(objects));
+    let rows = || slipway.json("usage --from 2020-01-01")["items"].take();
+    until("root is charged", rows, |rows| rows[0]["workspace"] == "root");
+
+    slipway.run("workspace create shop --providers simulated");
+    management.patch("workspace shop", json!({"spec": {"namespaces": ["legacy"]}}));
+    let (first, then) = (until("shop is charged", rows, |rows| rows[1]["workspace"] == "root:shop"), rows());
+    assert_eq!((&first[0], &then[1]["namespace"]), (&then[0], &json!("legacy")));
+    assert!(then[1]["machineHours"].as_f64() > first[1]["machineHours"].as_f64(), "{first} and {then}");
+    assert!(slipway.run("usage --from 2020-01-01").contains("legacy/team"));
 }
 
 #[test]
@@ -148,6 +172,16 @@ fn the_doctor_names_each_fault_with_its_remedy() {
         fresh["healthy"] == true && check(&fresh, "Slipway").starts_with("skipped") && !slipway.state_dir().exists(),
         "{fresh}"
     );
+
+    let nowhere = json!({
+        "clusters": [{"name": "hub", "cluster": {"server": "https://127.0.0.1:1"}}],
+        "contexts": [{"name": "hub", "context": {"cluster": "hub"}}],
+        "current-context": "hub",
+    });
+    fs::write(slipway.path("usual"), nowhere.to_string()).unwrap();
+    let ended = slipway.command("doctor -o json").env("KUBECONFIG", slipway.path("usual")).output().unwrap();
+    let report: Value = serde_json::from_slice(&ended.stdout).unwrap();
+    assert!(check(&report, "Slipway").contains("usual kubeconfig: cannot reach the management API"), "{report}");
 
     slipway.up();
     until(

@@ -15,6 +15,7 @@ use slipway_operator::{Cache, Key, Subscription};
 
 /// A tenant can make any number of pools.
 const MOST_POOLS: usize = 32;
+const VOLUNTARY: [&str; 3] = ["drifted", "empty", "underutilized"];
 
 pub struct Metrics {
     created: CounterVec,
@@ -48,11 +49,19 @@ impl Metrics {
         }
     }
 
-    pub fn created(&self, claim: &NodeClaim) {
-        let pool = self.pool_of(claim);
-        self.created.with(&[&pool]).inc();
-        // A series that starts at 1 has no increase.
+    /// Starts a pool's series at zero, since one that starts with its first burst shows no increase.
+    pub fn expect(&self, pool: &NodePool) {
+        let pool = self.name_for(pool.name_any());
+        self.created.with(&[&pool]);
         self.terminated.with(&[&pool]);
+        for reason in VOLUNTARY {
+            self.disrupted.with(&[&pool, reason]);
+            ["delete", "replace"].into_iter().for_each(|decision| drop(self.decisions.with(&[decision, reason])));
+        }
+    }
+
+    pub fn created(&self, claim: &NodeClaim) {
+        self.created.with(&[&self.pool_of(claim)]).inc();
     }
 
     pub fn disrupted(&self, claim: &NodeClaim, reason: &str) {
@@ -82,7 +91,11 @@ impl Metrics {
 
     fn pool_of(&self, claim: &NodeClaim) -> String {
         let pool = [label::NODE_POOL, label::PROVISIONER].into_iter().find_map(|key| claim.labels().get(key));
-        let (pool, mut named) = (pool.cloned().unwrap_or_default(), self.named_pools.lock());
+        self.name_for(pool.cloned().unwrap_or_default())
+    }
+
+    fn name_for(&self, pool: String) -> String {
+        let mut named = self.named_pools.lock();
         if named.len() < MOST_POOLS {
             named.insert(pool.clone());
         }

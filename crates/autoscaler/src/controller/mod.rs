@@ -104,6 +104,7 @@ impl Autoscaler {
             resting: self.provisioner.misses.resting(began),
         };
         let inventory = self.observer.inventory(world, true)?;
+        inventory.pools.iter().for_each(|pool| world.metrics.expect(pool));
         let catalog = self.observer.catalog(&inventory);
         let snapshot = &Snapshot::take(inventory, catalog, &moment);
         self.rest_until = Instant::now() + began.elapsed() * 3;

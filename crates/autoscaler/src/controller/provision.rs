@@ -107,7 +107,7 @@ impl Provisioner {
         for (pod, node) in
             seated.clone().take(MOST_EVENTS).filter_map(|(pod, node)| Some((world.pods.get(&pod.key())?, node)))
         {
-            world.scope.tenant.events.normal(&*pod, "Nominated", &format!("node {node} is being started for it"));
+            world.scope.tenant.events.turn(&*pod, "Nominated", &format!("node {node} is being started for it"));
         }
         self.promise(seated);
         soonest(launched.into_iter().map(|outcome| outcome.map(|_| next)))

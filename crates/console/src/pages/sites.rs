@@ -29,7 +29,7 @@ fn card(site: &Site, clusters: &[&Arc<Cluster>]) -> Markup {
     let (tone, state) = match site.obstacle() {
         None => (Tone::Good, "Ready"),
         Some(_) if !site.is_ready() => (Tone::Bad, "Out of reach"),
-        Some(_) if site.spec.drain && clusters.is_empty() => (Tone::Quiet, "Drained"),
+        Some(_) if site.spec.drain && status.reserved.get(CLUSTERS) == 0 => (Tone::Quiet, "Drained"),
         Some(_) if site.spec.drain => (Tone::Busy, "Draining"),
         Some(_) => (Tone::Quiet, "Cordoned"),
     };

@@ -55,10 +55,16 @@ enum Format {
 #[derive(Serialize)]
 struct Row {
     workspace: String,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    cluster: Option<String>,
+    #[serde(flatten)]
+    cluster: Option<Name>,
     #[serde(flatten)]
     amount: Amount,
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord, Serialize)]
+struct Name {
+    namespace: String,
+    cluster: String,
 }
 
 pub async fn run(places: &Places, options: Options) -> Result<()> {
@@ -98,7 +104,7 @@ pub async fn run(places: &Places, options: Options) -> Result<()> {
 struct Sums {
     days: RangeInclusive<Date>,
     by: Grouping,
-    amounts: BTreeMap<(String, Option<String>), Amount>,
+    amounts: BTreeMap<(String, Option<Name>), Amount>,
 }
 
 impl Sums {
@@ -107,7 +113,9 @@ impl Sums {
         usage.advance(now);
         let amount = usage.total(&self.days);
         if amount.machine_hours > 0.0 {
-            let cluster = usage.cluster.rsplit('/').next().filter(|_| self.by == Grouping::Cluster).map(str::to_owned);
+            let (namespace, name) = usage.cluster.split_once('/').unwrap_or(("", &usage.cluster));
+            let cluster =
+                (self.by == Grouping::Cluster).then(|| Name { namespace: namespace.into(), cluster: name.into() });
             *self.amounts.entry((usage.workspace, cluster)).or_default() += amount;
         }
     }
@@ -120,6 +128,11 @@ impl Sums {
 fn table(mut rows: Vec<Row>, total: Amount, by: Grouping) -> String {
     rows.push(Row { workspace: "Total".to_owned(), cluster: None, amount: total });
     let cells = rows.into_iter().map(|Row { workspace, cluster, amount }| {
+        let home = workspace.parse::<Path>().ok().map(|path| path.home());
+        let cluster = cluster.map(|Name { namespace, cluster }| match home.as_ref() == Some(&namespace) {
+            true => cluster,
+            false => format!("{namespace}/{cluster}"),
+        });
         [workspace, cluster.unwrap_or_default(), format!("{:.2}", amount.machine_hours), format!("${:.2}", amount.cost)]
     });
     match by {
@@ -133,11 +146,12 @@ fn table(mut rows: Vec<Row>, total: Amount, by: Grouping) -> String {
 
 fn csv(rows: &[Row], by: Grouping) -> Result<String> {
     let mut sheet = csv::Writer::from_writer(Vec::new());
-    let header = ["workspace", "cluster", "machine_hours", "cost_usd"];
-    sheet.write_record(header.into_iter().filter(|column| *column != "cluster" || by == Grouping::Cluster))?;
+    let of_cluster = ["namespace", "cluster"].into_iter().filter(|_| by == Grouping::Cluster);
+    sheet.write_record(["workspace"].into_iter().chain(of_cluster).chain(["machine_hours", "cost_usd"]))?;
     for Row { workspace, cluster, amount } in rows {
         let figures = [amount.machine_hours, amount.cost].map(|figure| format!("{figure:.6}"));
-        sheet.write_record([workspace].into_iter().chain(cluster).map(|name| inert(name)).chain(figures))?;
+        let names = cluster.iter().flat_map(|name| [&name.namespace, &name.cluster]);
+        sheet.write_record([workspace].into_iter().chain(names).map(|name| inert(name)).chain(figures))?;
     }
     Ok(String::from_utf8(sheet.into_inner()?)?)
 }
@@ -165,11 +179,12 @@ mod tests {
     }
 
     #[test]
-    fn only_the_days_asked_for_count_and_namesakes_share_a_row() {
-        let records = [("root:a", "ws-a/ci"), ("root:a", "ws-a/ci"), ("root:a", "ws-a/web"), ("root", "default/ci")];
+    fn only_the_days_asked_for_count_and_namesakes_in_one_namespace_share_a_row() {
+        let records = [("root:a", "ws-a/ci"), ("root:a", "ws-a/ci"), ("root:a", "other/ci"), ("root", "default/ci")];
         assert_eq!(
             sheet(Grouping::Cluster, &records),
-            "workspace,cluster,machine_hours,cost_usd\nroot,ci,12.000000,3.000000\nroot:a,ci,24.000000,6.000000\nroot:a,web,12.000000,3.000000\n"
+            "workspace,namespace,cluster,machine_hours,cost_usd\nroot,default,ci,12.000000,3.000000\n\
+             root:a,other,ci,12.000000,3.000000\nroot:a,ws-a,ci,24.000000,6.000000\n"
         );
         assert!(
             sheet(Grouping::Workspace, &records).ends_with("usd\nroot,12.000000,3.000000\nroot:a,36.000000,9.000000\n")
@@ -180,6 +195,6 @@ mod tests {
     fn a_formula_stays_text() {
         let written = sheet(Grouping::Cluster, &[("=SUM(1,2)", "a/\t@b"), ("-1\n+2", "a/b;=c")]);
         let rows = Vec::from_iter(written.lines().skip(1).map(|line| line.trim_end_matches(",12.000000,3.000000")));
-        assert_eq!(rows, ["'-1 +2,b =c", "\"'=SUM(1,2)\",' @b"]);
+        assert_eq!(rows, ["'-1 +2,a,b =c", "\"'=SUM(1,2)\",a,' @b"]);
     }
 }

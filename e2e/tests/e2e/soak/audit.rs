@@ -89,7 +89,10 @@ fn audit(world: &World, tenants: &mut [Tenant], diary: &Diary) -> Result<(), Str
     same("the Site's Clusters", world.site.clusters(), all(at("east"), "/metadata/name"))?;
     same("its control planes", all(&remote_planes?, "/metadata/name"), all(at("east"), "/status/id"))?;
     let rate = |uid: &Value, machines: &Value| {
-        machines.as_u64().filter(|count| *count > 0).map(|count| (text(uid).to_owned(), count))
+        machines
+            .as_u64()
+            .filter(|count| *count > 0)
+            .map(|count| (text(uid).split('.').next().unwrap().to_owned(), count))
     };
     let usages = management.list(&format!("{OWN}/usages"))?;
     same(

@@ -1,13 +1,14 @@
 //! What the running Slipway has found out about its Providers, DataStores, Sites and Clusters.
 
+use anyhow::Result;
 use kube::api::ListParams;
-use kube::{Api, Client, ResourceExt};
+use kube::{Api, Client, Resource, ResourceExt};
 use slipway_api::condition::{self, Condition, READY};
 use slipway_api::{Cluster, DataStore, Provider, Site};
 use slipway_operator::{Kind, describe};
 
 use super::Check;
-use crate::connection::{self, Connection, Need};
+use crate::connection::{self, Connection, Need, NoSlipway};
 use crate::installation::RECORD;
 use crate::places::Places;
 
@@ -21,7 +22,8 @@ pub struct Findings {
 
 pub async fn checks(places: &Places) -> Findings {
     let is_given = places.kubeconfig.is_some();
-    let connection = match Connection::open(places, Need::Controllers).await {
+    let is_embedded = connection::management_kubeconfig(places).ok().map(|(_, is_embedded)| is_embedded);
+    let connection = match reach(places).await {
         Ok(connection) => connection,
         Err(error) => {
             let check = match describe(&error) {
@@ -29,6 +31,12 @@ pub async fn checks(places: &Places) -> Findings {
                 cause if places.state_dir.join(RECORD).exists() => {
                     Check::failed("Slipway", cause, "run `slipway up`, which says why if it cannot start")
                 }
+                // That cluster may or may not be a Slipway's.
+                cause if is_embedded == Some(false) && !error.is::<NoSlipway>() => Check::warning(
+                    "Slipway",
+                    format_args!("none has been started here, and with your usual kubeconfig: {cause}"),
+                    "run `slipway up`, or check that kubeconfig",
+                ),
                 _ => Check::skipped("Slipway", "it has not been started, so its Providers cannot be checked"),
             };
             return Findings { is_on_this_host: !is_given, checks: vec![check] };
@@ -39,8 +47,16 @@ pub async fn checks(places: &Places) -> Findings {
     checks.extend(each(client, |all| all.iter().map(data_store).collect()).await);
     checks.extend(each(client, |all| all.iter().map(site).collect()).await);
     checks.extend(each(client, clusters).await);
-    let is_on_this_host = connection::management_kubeconfig(places).is_ok_and(|(_, is_embedded)| is_embedded);
-    Findings { is_on_this_host, checks }
+    Findings { is_on_this_host: is_embedded == Some(true), checks }
+}
+
+/// A refusal to list Clusters is what a member gets, but also a guest of any other cluster.
+async fn reach(places: &Places) -> Result<Connection> {
+    let connection = Connection::open(places, Need::Controllers).await?;
+    match connection.client.list_api_group_resources(&Cluster::api_version(&())).await {
+        Err(kube::Error::Api(status)) if status.code == 404 => Err(NoSlipway.into()),
+        served => Ok(served.map(|_| connection)?),
+    }
 }
 
 async fn each<K: Kind<DynamicType = ()>>(client: &Client, check: impl Fn(&[K]) -> Vec<Check>) -> Vec<Check> {
@@ -55,7 +71,7 @@ async fn each<K: Kind<DynamicType = ()>>(client: &Client, check: impl Fn(&[K]) -
 }
 
 fn unmet(conditions: &[Condition]) -> Option<&Condition> {
-    conditions.iter().find(|condition| condition.status == "False")
+    conditions.iter().find(|condition| condition::is_fault(condition))
 }
 
 fn provider(provider: &Provider) -> Check {
@@ -108,14 +124,19 @@ fn site(site: &Site) -> Check {
             Check::failed(&subject, &fault.message, "run `slipway doctor` there, and check the way to its gateway")
         }
         (Some(obstacle), _) => {
-            Check::warning(&subject, format_args!("it {obstacle}"), format_args!("`slipway site uncordon {name}`"))
+            let remedy = match site.spec.drain || site.spec.unschedulable {
+                _ if site.metadata.deletion_timestamp.is_some() => "wait until its clusters have left".to_owned(),
+                true => format!("`slipway site uncordon {name}`"),
+                false => "run `slipway doctor` there".to_owned(),
+            };
+            Check::warning(&subject, format_args!("it {obstacle}"), remedy)
         }
     }
 }
 
 fn clusters(all: &[Cluster]) -> Vec<Check> {
     let fault_of = |cluster: &Cluster| {
-        let fault = cluster.conditions().iter().find(|condition| condition::is_fault(condition))?;
+        let fault = unmet(cluster.conditions())?;
         let (name, namespace) = (cluster.name_any(), cluster.namespace().unwrap_or_default());
         Some(Check::warning(
             &format!("Cluster {name}"),
