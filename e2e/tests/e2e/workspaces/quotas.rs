@@ -62,9 +62,10 @@ fn quotas_count_children_hold_against_a_burst_and_a_crash_and_clear_by_themselve
     management.apply(&json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "ws-taken"}}));
     assert!(slipway.attempt("workspace create taken").unwrap_err().1.contains("was not made for it"));
     management.run("annotate workspace y -n ws-org slipway.dev/delete-clusters=true");
+    // In this order, or Slipway may still see it being deleted, and delete its clusters as it was told.
     slipway.pause(|| {
-        management.run("delete workspace y -n ws-org --wait=false");
         management.patch("workspace y -n ws-org", json!({"metadata": {"finalizers": null}}));
+        management.run("delete workspace y -n ws-org");
     });
     until_unmet(&management, "cluster long -n ws-org--y", "Ready", "the home of no workspace");
 }
