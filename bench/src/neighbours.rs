@@ -31,8 +31,8 @@ pub fn run() -> ExitCode {
         id: slipway.id_of("witness"),
         pods: 0,
     };
-    // The first finds no Node at all, and so does not wait for the scheduler's verdict.
-    witness.wait_for_one();
+    // The first finds no Node at all, and so does not wait for the scheduler's verdict. Its node stays.
+    witness.add_pod();
     let quiet = witness.waits();
     println!("beside a quiet tenant: {}", spread(&quiet));
     let compare = |what: &str, waits: Vec<f64>| {
@@ -105,25 +105,35 @@ struct Witness {
 
 impl Witness {
     fn waits(&mut self) -> Vec<f64> {
-        (0..ROUNDS).map(|_| self.wait_for_one()).collect()
+        (0..ROUNDS).map(|_| self.round()).collect()
     }
 
-    /// Each pod wants the same host port, and so a node of its own.
-    fn wait_for_one(&mut self) -> f64 {
+    /// Leaves the cluster as it was, since one with more nodes is slower whatever its neighbour does.
+    fn round(&mut self) -> f64 {
+        let (took, pod, machine) = self.add_pod();
+        let claim = machine["spec"]["claim"]["name"].as_str().unwrap();
+        for path in [format!("{pod}?gracePeriodSeconds=0"), format!("/apis/karpenter.sh/v1/nodeclaims/{claim}")] {
+            assert_eq!(self.api.status("DELETE", &path), 200);
+        }
+        let claims = || self.api.list("/apis/karpenter.sh/v1/nodeclaims").unwrap().len();
+        until("its node is gone", claims, |count| *count == 1);
+        // Not in step with the other tenant's passes.
+        sleep(Duration::from_millis(fastrand::u64(1000..1500)));
+        took
+    }
+
+    /// Each pod wants the same host port, and so a node of its own. Returns the wait, the pod's path and the Machine.
+    fn add_pod(&mut self) -> (f64, String, Value) {
         let machines = format!("/apis/slipway.dev/v1alpha1/machines?labelSelector=slipway.dev/cluster-id={}", self.id);
         let (name, mut added) =
             (format!("lone-{}", self.pods), self.management.watch(&machines).filter(|event| event["type"] == "ADDED"));
         let container = json!({"name": "main", "image": "none", "ports": [{"containerPort": 80, "hostPort": 80}]});
         self.api.post(PODS, &object("v1", "Pod", &name, json!({"containers": [container]})));
         let began = Instant::now();
-        added.next().unwrap();
-        let took = began.elapsed().as_secs_f64();
+        let machine = added.next().unwrap()["object"].take();
+        let (took, path) = (began.elapsed().as_secs_f64(), format!("{PODS}/{name}"));
         self.pods += 1;
-        eventually("the pod runs", || {
-            self.api.get(&format!("{PODS}/{name}")).filter(|pod| pod.contains(r#""Running""#)).ok_or(())
-        });
-        // Not in step with the other tenant's passes.
-        sleep(Duration::from_millis(fastrand::u64(1000..1500)));
-        took
+        eventually("the pod runs", || self.api.get(&path).filter(|pod| pod.contains(r#""Running""#)).ok_or(()));
+        (took, path, machine)
     }
 }
