@@ -11,6 +11,7 @@ fn runs_the_demo_from_an_empty_directory(way: &str) {
     let mut slipway = host_or_skip!();
     let installed =
         PathBuf::from(std::env::var_os("SLIPWAY_TEST_INSTALLED").expect("run `cargo xtask test --full installed`"));
+    assert!(!run(Command::new("readelf").arg("--sections").arg(installed.join(way))).contains(".symtab"));
     slipway.use_binary(&installed.join(way));
     std::fs::create_dir(slipway.path("empty")).unwrap();
     let said =
