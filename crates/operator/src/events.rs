@@ -4,6 +4,7 @@
 
 use std::collections::BTreeSet;
 use std::hash::{BuildHasher, RandomState};
+use std::time::Duration;
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Event, EventSource, ObjectReference};
@@ -13,17 +14,31 @@ use kube::{Api, Client, Resource};
 use parking_lot::Mutex;
 use slipway_api::names::MANAGER;
 use tokio::sync::mpsc;
+use tokio::time::Instant;
 
 /// Events beyond this many waiting are dropped.
 const BACKLOG: usize = 256;
 const MOST_REMEMBERED: usize = 20_000;
+/// As long as Kubernetes keeps an Event. If a full memory were cleared at once, so many faults would be told without end.
+const SHORTEST_MEMORY: Duration = Duration::from_hours(1);
 const LONGEST_NOTE: usize = 1024;
 
 pub struct Events {
     outbox: mpsc::Sender<Box<Event>>,
-    /// The hashes of the object, and of what was said of it.
-    said: Mutex<BTreeSet<(u64, u64)>>,
+    said: Mutex<Said>,
     hasher: RandomState,
+}
+
+struct Said {
+    /// The hashes of the object, and of what was said of it.
+    digests: BTreeSet<(u64, u64)>,
+    since: Instant,
+}
+
+impl Default for Said {
+    fn default() -> Self {
+        Self { digests: BTreeSet::new(), since: Instant::now() }
+    }
 }
 
 impl Events {
@@ -65,18 +80,21 @@ impl Events {
     /// Says what outdates the object's warnings, so that a fault that comes back is told again.
     pub fn turn(&self, object: &impl Resource<DynamicType = ()>, reason: &str, note: &str) {
         let about = self.hasher.hash_one(&object.meta().uid);
-        self.said.lock().extract_if((about, 0)..=(about, u64::MAX), |_| true).for_each(drop);
+        self.said.lock().digests.extract_if((about, 0)..=(about, u64::MAX), |_| true).for_each(drop);
         self.normal(object, reason, note);
     }
 
     fn send_once(&self, about: ObjectReference, type_: &str, reason: &str, note: &str) {
         let (mut said, digest) =
             (self.said.lock(), (self.hasher.hash_one(&about.uid), self.hasher.hash_one((reason, note))));
-        if said.len() >= MOST_REMEMBERED {
-            said.clear();
+        if said.digests.len() >= MOST_REMEMBERED {
+            if said.since.elapsed() < SHORTEST_MEMORY {
+                return;
+            }
+            *said = Said::default();
         }
-        if !said.contains(&digest) && self.send(about, type_, reason, note) {
-            said.insert(digest);
+        if !said.digests.contains(&digest) && self.send(about, type_, reason, note) {
+            said.digests.insert(digest);
         }
     }
 
@@ -122,5 +140,19 @@ mod tests {
         let told = std::iter::from_fn(|| sent.try_recv().ok());
         let told = Vec::from_iter(told.map(|event| event.involved_object.uid.unwrap() + &event.reason.unwrap()));
         assert_eq!(told, ["aStuck", "bStuck", "aHelped", "aStuck"]);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn more_faults_than_are_remembered_are_not_told_again_within_the_hour() {
+        let (outbox, mut sent) = mpsc::channel(BACKLOG);
+        let events = Events { outbox, said: Mutex::default(), hasher: RandomState::new() };
+        let mut is_told = |fault: &usize| {
+            events.warning(&Pod::default(), "Stuck", &fault.to_string());
+            sent.try_recv().is_ok()
+        };
+        assert_eq!((0..=MOST_REMEMBERED).filter(&mut is_told).count(), MOST_REMEMBERED);
+        assert_eq!((0..=MOST_REMEMBERED).filter(&mut is_told).count(), 0);
+        tokio::time::advance(SHORTEST_MEMORY).await;
+        assert!(is_told(&MOST_REMEMBERED));
     }
 }

@@ -13,7 +13,7 @@ use crate::{Cache, Kind, Next, Subscription};
 
 /// Changes that come closer together than this are seen by one pass.
 const SHORTEST_REST: Duration = Duration::from_millis(10);
-/// After a failure, not even a change brings the next pass sooner than the backoff, up to this long.
+/// After a failure or a heavy pass, not even a change brings the next one sooner than is due, up to this long.
 const LONGEST_FORCED_REST: Duration = Duration::from_secs(1);
 
 #[async_trait]
@@ -57,7 +57,7 @@ pub async fn run_passes(name: String, wake: Wake, mut controller: impl Pass) {
         let (rest, next) = match weight.carry(crate::guarded(&name, controller.pass())).await {
             Ok(next) => {
                 failures = 0;
-                (SHORTEST_REST, next)
+                (weight.owed.clamp(SHORTEST_REST, LONGEST_FORCED_REST), next)
             }
             Err(error) => {
                 crate::report(&name, &error);

@@ -58,7 +58,7 @@ pub async fn run(scope: Arc<Scope>) {
     let world = World::new(scope.clone());
     let (wake, (observer, provisioner, doors, activity, disruption)) = (world.wake(), Default::default());
     let autoscaler =
-        Autoscaler { world, observer, provisioner, doors, activity, disruption, rest_until: Instant::now() };
+        Autoscaler { world, observer, provisioner, doors, activity, disruption, next_advice: Instant::now() };
     run_passes(format!("autoscaler of {}", scope.key), wake, autoscaler).await;
 }
 
@@ -69,8 +69,7 @@ struct Autoscaler {
     doors: Doors,
     activity: Activity,
     disruption: Disruption,
-    /// A large cluster changes all the time, and looking at it must leave time for the others.
-    rest_until: Instant,
+    next_advice: Instant,
 }
 
 #[async_trait]
@@ -87,7 +86,6 @@ impl Autoscaler {
     /// One step's failure does not keep the others from their turn.
     async fn act(&mut self) -> Result<Next> {
         let world = &self.world;
-        tokio::time::sleep_until(self.rest_until.min(Instant::now() + Duration::from_secs(1)).into()).await;
         world.fresh(true).await?;
         if !adoption::advance(world).await? {
             world
@@ -95,19 +93,18 @@ impl Autoscaler {
                 .report(NODES_READY, Finding::no("Adopting", "the cluster's running machines are being taken over"));
             return Ok(Next::After(Duration::from_secs(1)));
         }
-        let (began, grace) = (Instant::now(), TIME_TO_REPORT.checked_sub(awake::time()));
+        let grace = TIME_TO_REPORT.checked_sub(awake::time());
         let moment = Moment {
             now: Timestamp::now(),
             has_just_woken: grace.is_some(),
             chosen: self.disruption.chosen(),
             promises: self.provisioner.promises.clone(),
-            resting: self.provisioner.misses.resting(began),
+            resting: self.provisioner.misses.resting(Instant::now()),
         };
         let inventory = self.observer.inventory(world, true)?;
         inventory.pools.iter().for_each(|pool| world.metrics.expect(pool));
         let catalog = self.observer.catalog(&inventory);
         let snapshot = &Snapshot::take(inventory, catalog, &moment);
-        self.rest_until = Instant::now() + began.elapsed() * 3;
 
         let provisioned = self.provisioner.provision(world, snapshot).await;
         let outlook = self.provisioner.outlook(snapshot);
@@ -142,13 +139,13 @@ impl Autoscaler {
                 .for_each(|kind| scope.report(kind, Finding::yes(&hindrance.reason)));
             return Ok(Next::OnChange);
         }
-        if let Some(wait) = self.rest_until.checked_duration_since(Instant::now()) {
+        if let Some(wait) = self.next_advice.checked_duration_since(Instant::now()) {
             return Ok(Next::After(wait));
         }
         self.world.fresh(false).await?;
         let inventory = self.observer.inventory(&self.world, false)?;
         let advice = tokio::task::spawn_blocking(|| crate::advise(inventory, Timestamp::now())).await?;
-        self.rest_until = Instant::now() + ADVICE_PERIOD.max(Duration::from_secs_f64(advice.solve_seconds * 20.0));
+        self.next_advice = Instant::now() + ADVICE_PERIOD.max(Duration::from_secs_f64(advice.solve_seconds * 20.0));
         let mut message = format!(
             "it would launch {} node(s) and remove {}, and the cost would go from ${:.2} to ${:.2} an hour; see `slipway plan`",
             advice.launch.len(),

@@ -23,6 +23,8 @@ const RECHECK: Duration = Duration::from_secs(5);
 const MOST_NAMED: usize = 3;
 /// How many pods of one workload, or of one plan, get an event.
 const MOST_EVENTS: usize = 50;
+/// And how many of all that fit nowhere, since each pod without an owner is a workload.
+const MOST_WARNED: usize = 1000;
 
 #[derive(Default)]
 pub struct Provisioner {
@@ -221,11 +223,11 @@ fn report(world: &World, snapshot: &Snapshot, plan: &Plan, seating: &Seating) {
     let hindered = snapshot.hindered.iter().filter(|(pod, _)| !pod.is_bound());
     let all: Vec<_> = unplaced.chain(hindered.map(|(pod, cause)| (std::slice::from_ref(pod), cause.clone()))).collect();
     let mut told = HashMap::<String, usize>::new();
-    for (pod, cause) in all.iter().flat_map(|(pods, cause)| pods.iter().map(move |pod| (pod, cause))) {
-        if *told.entry(pod.workload()).and_modify(|count| *count += 1).or_insert(1) <= MOST_EVENTS {
-            warn(pod, "FailedScheduling", cause);
-        }
-    }
+    all.iter()
+        .flat_map(|(pods, cause)| pods.iter().map(move |pod| (pod, cause)))
+        .filter(|(pod, _)| *told.entry(pod.workload()).and_modify(|count| *count += 1).or_insert(1) <= MOST_EVENTS)
+        .take(MOST_WARNED)
+        .for_each(|(pod, cause)| warn(pod, "FailedScheduling", cause));
     for pod in waiting(snapshot).filter(|pod| pod.family.claims_devices).take(MOST_EVENTS) {
         warn(pod, "NotFullyPlanned", "the autoscaler does not plan for resource claims, so the pod may stay pending");
     }
