@@ -38,10 +38,20 @@ pub fn install_both(archive: &Path, target_dir: &Path) -> Outcome<PathBuf> {
     run(Command::new("tar").args(["--strip-components=1", "-xzf"]).arg(archive).current_dir(root.join("archive")))?;
     let url = format!("file://{}", workspace().canonicalize()?.display());
     let commit = output(Command::new("git").args(["rev-parse", "HEAD"]).current_dir(workspace()))?;
+    let build = with_dependencies_of(target_dir, root.join("build"))?;
     let mut install = cargo("install");
     install.args(["--locked", "--git", &url, "--rev", &commit, "slipway", "--root"]).arg(&root);
-    // So that it need not build every dependency again.
-    run(install.arg("--target-dir").arg(target_dir)).map(|()| root)
+    run(install.arg("--target-dir").arg(&build))?;
+    fs::remove_dir_all(build)?;
+    Ok(root)
+}
+
+/// A target directory that spares `cargo install` building the dependencies again. It must lack our own crates, which
+/// cargo would take for those of the commit, whatever they were built from.
+fn with_dependencies_of(target_dir: &Path, copy: PathBuf) -> Outcome<PathBuf> {
+    fs::create_dir(&copy)?;
+    run(Command::new("cp").args(["-a", "release", "CACHEDIR.TAG"]).arg(&copy).current_dir(target_dir))?;
+    run(cargo("clean").args(["--release", "--workspace", "--target-dir"]).arg(&copy)).map(|()| copy)
 }
 
 fn emptied(dir: PathBuf) -> Outcome<PathBuf> {
